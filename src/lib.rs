@@ -10,6 +10,7 @@ mod checks;
 mod cli;
 mod cluster;
 mod config;
+mod control;
 mod daemon;
 mod faults;
 mod host;
@@ -19,3 +20,4 @@ mod report;
 mod status;
 
 pub use cli::agent_main;
+pub use control::control_main;

@@ -6,7 +6,7 @@ mod doctor;
 mod explain;
 mod faults;
 mod join;
-mod output;
+pub mod output;
 mod retry;
 mod run;
 mod status;
@@ -81,6 +81,10 @@ pub fn agent_main() -> ExitCode {
             Command::Run(arguments) => run::run(&arguments, host.clone(), out).await,
         }
     };
+    run_to_exit(out, command)
+}
+
+pub fn run_to_exit(out: Output, command: impl Future<Output = Exit>) -> ExitCode {
     let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime.block_on(command),
         Err(error) => out.error(Exit::Failed, error),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use crate::process::{fresh_folder, remove_folder};
-use crate::scenarios::{ALL, Scenario};
+use crate::scenarios::{self, Scenario};
 use crate::setup::{Assets, repository};
 use crate::{Error, Lab, Result, demo, sandbox};
 
@@ -33,7 +33,7 @@ fn dispatch(arguments: &[&str]) -> Result<bool> {
     match arguments {
         ["--help" | "-h"] => println!("{USAGE}"),
         ["--list"] => {
-            for scenario in ALL {
+            for scenario in scenarios::all() {
                 println!("{:28}{}", scenario.name, if scenario.in_ci { "CI" } else { "-" });
             }
         }
@@ -47,14 +47,14 @@ fn dispatch(arguments: &[&str]) -> Result<bool> {
 
 fn select(arguments: &[&str]) -> Result<Vec<&'static Scenario>> {
     match arguments {
-        [] => Ok(ALL.iter().filter(|scenario| scenario.in_ci).collect()),
-        ["--all"] => Ok(ALL.iter().collect()),
+        [] => Ok(scenarios::all().filter(|scenario| scenario.in_ci).collect()),
+        ["--all"] => Ok(scenarios::all().collect()),
         names => names.iter().map(|name| named(name)).collect(),
     }
 }
 
 fn named(name: &str) -> Result<&'static Scenario> {
-    let found = ALL.iter().chain([&DEMO]).find(|scenario| scenario.name == name);
+    let found = scenarios::all().chain([&DEMO]).find(|scenario| scenario.name == name);
     found.ok_or_else(|| Error::Usage(format!("there is no scenario {name}\n{USAGE}")))
 }
 

@@ -1,4 +1,4 @@
-//! The scenarios. To add one, copy a file here and add its line to [`ALL`].
+//! The scenarios. To add one, copy a file and add its line to the list in its folder.
 
 mod expired_token;
 mod failing_hook;
@@ -26,6 +26,12 @@ mod unfit_machine;
 mod wakes;
 mod wrong_checksum;
 
+mod clones;
+mod fleet;
+mod packages;
+mod reports;
+mod sources;
+
 use crate::{Lab, Result};
 
 pub struct Scenario {
@@ -34,7 +40,11 @@ pub struct Scenario {
     pub run: fn(&Lab) -> Result,
 }
 
-pub const ALL: &[Scenario] = &[
+pub fn all() -> impl Iterator<Item = &'static Scenario> {
+    [JOINS, packages::ALL, clones::ALL, sources::ALL, reports::ALL, fleet::ALL].into_iter().flatten()
+}
+
+const JOINS: &[Scenario] = &[
     Scenario { name: "healthy", in_ci: true, run: healthy::run },
     Scenario { name: "name-and-swap", in_ci: true, run: name_and_swap::run },
     Scenario { name: "expired-token", in_ci: true, run: expired_token::run },

@@ -14,6 +14,11 @@ pub fn obtain() -> Result<PathBuf> {
     named_by("JOINAGENT_BIN")?.map_or_else(|| build("joinagent", "joinagent", "release"), Ok)
 }
 
+/// It runs on the host, so it need be neither static nor optimised.
+pub fn control() -> Result<PathBuf> {
+    build("joinagent", "joinagent-control", "dev")
+}
+
 /// In the lab's own profile, so that the libraries are already built.
 pub fn stand_in() -> Result<PathBuf> {
     build("joinagent-stand-in", "stand-in-agent", "dev")

@@ -24,6 +24,7 @@ pub struct Assets {
     /// Holds the unpacked packages `docker-registry` and `busybox-static`.
     pub registry_tools: PathBuf,
     pub agent: PathBuf,
+    pub control: PathBuf,
     /// Plays `k3s` and `rke2` in the guest.
     pub stand_in_agent: PathBuf,
     /// From `K3S_BIN`.
@@ -41,6 +42,7 @@ impl Assets {
             template: template::obtain(&suite, &kubernetes)?,
             registry_tools: packages::unpacked(&["docker-registry", "busybox-static"])?,
             agent: agent::obtain()?,
+            control: agent::control()?,
             stand_in_agent: agent::stand_in()?,
             real_k3s: agent::named_by("K3S_BIN")?,
             kvm: kvm_works(),

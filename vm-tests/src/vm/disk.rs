@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::spec::{Entry, VmSpec};
 use crate::error::Doing;
-use crate::process::{command, files_below, outputs, read, run, run_with_input, write};
+use crate::process::{command, outputs, read, run, run_with_input, write};
 use crate::setup::{Assets, repository};
 use crate::{Error, Result};
 
+const AGENT_UNITS: [&str; 1] = ["joinagent.service"];
 const MIB: u64 = 1 << 20;
 /// These two follow the partition table that `template/build.sh` writes.
 const ROOT_START: u64 = MIB;
@@ -19,8 +20,11 @@ const SWAP_MIB: u64 = 16;
 /// Makes the clone's disks in `folder`, and gives them in the order in which they are attached.
 pub fn create(assets: &Assets, spec: &VmSpec, folder: &Path) -> Result<Vec<PathBuf>> {
     let root = RootDisk { image: folder.join("root.raw"), staging: folder.join("staging") };
-    let template = assets.template.join("disk.raw");
+    let template = spec.parent_disk.clone().unwrap_or_else(|| assets.template.join("disk.raw"));
     run(command("cp").args(["--reflink=auto", "--sparse=always"]).arg(template).arg(&root.image))?;
+    if spec.parent_disk.is_some() {
+        root.replay_journal()?;
+    }
     for (path, entry) in additions(assets, spec)?.entries.iter().chain(&spec.entries) {
         root.put(Path::new(path), entry)?;
     }
@@ -33,32 +37,31 @@ pub fn create(assets: &Assets, spec: &VmSpec, folder: &Path) -> Result<Vec<PathB
         File::create(&disk).and_then(|file| file.set_len(mib * MIB)).doing("create an extra disk")?;
         disks.push(disk);
     }
-    if let Some(user_data) = &spec.user_data {
-        write(&folder.join("user-data"), format!("#cloud-config\n{user_data:#}\n"))?;
-        write(&folder.join("meta-data"), format!("instance-id: {}\n", spec.uuid))?;
-        let arguments = ["-quiet", "-rock", "-volid", "cidata", "-o", "cidata.iso", "user-data", "meta-data"];
+    if let Some(drive) = &spec.drive {
+        for (path, contents) in &drive.files {
+            let file = folder.join("drive").join(path);
+            std::fs::create_dir_all(file.parent().unwrap_or(folder)).doing("stage the drive")?;
+            write(&file, contents)?;
+        }
+        let arguments = ["-quiet", "-rock", "-volid", &drive.label, "-o", "drive.iso", "drive"];
         run(command("genisoimage").current_dir(folder).args(arguments))?;
-        disks.push(folder.join("cidata.iso"));
+        disks.push(folder.join("drive.iso"));
     }
     Ok(disks)
 }
 
-/// What every clone has beyond the cached template: the agent, as its package would install it.
+/// What a clone has beyond the cached template: the agent, as its package would install it.
 fn additions(assets: &Assets, spec: &VmSpec) -> Result<VmSpec> {
-    let mut additions = VmSpec::new(&spec.name)
-        .program("/usr/bin/joinagent", &assets.agent)
-        .folder("/etc/joinagent/config.d");
-    for unit in files_below(&repository().join("systemd"))? {
-        let name = unit.file_name().unwrap_or_default().to_string_lossy();
-        if name.ends_with(".service") {
-            let text = read(&unit)?;
-            additions = additions.unit_in("/usr/lib/systemd/system", &name, &String::from_utf8_lossy(&text));
+    let mut additions = VmSpec::new(&spec.name);
+    if spec.has_agent {
+        additions = additions.program("/usr/bin/joinagent", &assets.agent).folder("/etc/joinagent/config.d");
+        for name in AGENT_UNITS {
+            let text = read(&repository().join("systemd").join(name))?;
+            additions = additions.unit_in("/usr/lib/systemd/system", name, &String::from_utf8_lossy(&text));
         }
     }
-    if spec.user_data.is_none() {
-        additions = additions.file("/etc/cloud/cloud-init.disabled", "");
-    }
-    Ok(additions)
+    let switch = "/etc/cloud/cloud-init.disabled";
+    Ok(if spec.runs_cloud_init { additions.without(switch) } else { additions.file(switch, "") })
 }
 
 struct RootDisk {
@@ -70,6 +73,7 @@ impl RootDisk {
     fn put(&self, path: &Path, entry: &Entry) -> Result {
         match entry {
             Entry::Folder => self.make_folder(path),
+            Entry::Absent if !self.exists(path) => Ok(()),
             Entry::Absent => self.debugfs(&format!("rm {path:?}")),
             Entry::Symlink { target } => self.replace(path, |name| format!("symlink {name} {target:?}")),
             Entry::Copy { source } => self.copy(source, path, 0o755),
@@ -109,6 +113,13 @@ impl RootDisk {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The copy of a mounted disk has a journal, whose replay at boot would undo what debugfs wrote.
+    fn replay_journal(&self) -> Result {
+        let device = format!("{}?offset={ROOT_START}", self.image.display());
+        // 1 says that something was corrected.
+        run(command("sh").args(["-c", r#"e2fsck -y "$0" || [ $? = 1 ]"#, &device])).map(drop)
     }
 
     fn exists(&self, path: &Path) -> bool {

@@ -18,6 +18,13 @@ pub(super) enum Entry {
     Absent,
 }
 
+/// An ISO 9660 volume.
+#[derive(Clone)]
+pub(super) struct Drive {
+    pub label: String,
+    pub files: Vec<(String, Vec<u8>)>,
+}
+
 #[derive(Clone)]
 pub struct VmSpec {
     pub(crate) name: String,
@@ -25,7 +32,11 @@ pub struct VmSpec {
     pub(super) mac: String,
     pub(super) memory_mib: u32,
     pub(super) entries: Vec<(String, Entry)>,
-    pub(super) user_data: Option<Value>,
+    pub(super) drive: Option<Drive>,
+    pub(super) runs_cloud_init: bool,
+    pub(super) has_agent: bool,
+    /// The disk to copy, in place of the template's.
+    pub(super) parent_disk: Option<PathBuf>,
     pub(super) extra_disks_mib: Vec<u64>,
     pub(super) swap_partition: bool,
     pub(super) nic_at_boot: bool,
@@ -44,7 +55,10 @@ impl VmSpec {
             mac: format!("52:54:00:{}:{}:{}", &hex[32..34], &hex[34..36], &hex[36..38]),
             memory_mib: 2048,
             entries: Vec::new(),
-            user_data: None,
+            drive: None,
+            runs_cloud_init: false,
+            has_agent: true,
+            parent_disk: None,
             extra_disks_mib: Vec::new(),
             swap_partition: false,
             nic_at_boot: true,
@@ -71,14 +85,36 @@ impl VmSpec {
         self.private_file(CONFIG_FILE, yaml).file("/etc/joinagent/config.d/10-name.yaml", name)
     }
 
+    /// `nocloud_drive`, with cloud-init enabled to read it.
+    pub fn cloud_init(self, user_data: Value) -> Self {
+        Self { runs_cloud_init: true, ..self.nocloud_drive(user_data) }
+    }
+
     /// Adds a NoCloud drive shaped like Proxmox's: the name is in the user-data and not in the meta-data.
     /// The keys of `user_data`, such as `write_files` and `runcmd`, are added to it.
-    pub fn cloud_init(self, user_data: Value) -> Self {
+    pub fn nocloud_drive(self, user_data: Value) -> Self {
         let mut merged = json!({"hostname": self.name, "manage_etc_hosts": true});
         for (key, value) in user_data.as_object().into_iter().flatten() {
             merged[key] = value.clone();
         }
-        Self { user_data: Some(merged), ..self }
+        let (user, meta) = (format!("#cloud-config\n{merged:#}\n"), format!("instance-id: {}\n", self.uuid));
+        self.drive("cidata", &[("user-data", user.as_bytes()), ("meta-data", meta.as_bytes())])
+    }
+
+    /// Adds an ISO 9660 volume with these files, in place of any earlier one.
+    pub fn drive(self, label: &str, files: &[(&str, &[u8])]) -> Self {
+        let files = files.iter().map(|&(path, contents)| (path.to_owned(), contents.to_vec())).collect();
+        Self { drive: Some(Drive { label: label.into(), files }), ..self }
+    }
+
+    /// Leaves joinagent and its units out, as on a stock image.
+    pub fn without_agent(self) -> Self {
+        Self { has_agent: false, ..self }
+    }
+
+    /// Starts from a copy of that VM's disk as it is now, with whatever agent it holds.
+    pub fn clone_of(self, parent: &super::Vm) -> Self {
+        Self { parent_disk: parent.wiring.disks.first().cloned(), has_agent: false, ..self }
     }
 
     pub fn file(self, path: &str, contents: impl Into<Vec<u8>>) -> Self {

@@ -1,0 +1,48 @@
+//! The operator's side: the control endpoint, and the readers of a guest's status.
+
+mod endpoint;
+mod names;
+mod readers;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::cli::output::Output;
+
+/// Shows joining nodes from outside: through their hypervisor, or through the reports that they send.
+#[derive(Parser)]
+#[command(name = "joinagent-control", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show one VM's status, read through its guest agent
+    Status(readers::Arguments),
+    /// Follow one VM's join through its guest agent, and block until the verdict
+    Watch(readers::Arguments),
+    /// Run the control endpoint
+    Serve(endpoint::ServeArguments),
+    /// List the machines that have reported to a control endpoint
+    Machines(endpoint::MachinesArguments),
+}
+
+/// The `joinagent-control` program.
+pub fn control_main() -> ExitCode {
+    let cli = Cli::parse();
+    let out = Output::new(cli.json);
+    crate::cli::run_to_exit(out, async {
+        match cli.command {
+            Command::Status(arguments) => readers::status(&arguments, out).await,
+            Command::Watch(arguments) => readers::watch(&arguments, out).await,
+            Command::Serve(arguments) => endpoint::serve(&arguments, out).await,
+            Command::Machines(arguments) => endpoint::machines(&arguments, out).await,
+        }
+    })
+}

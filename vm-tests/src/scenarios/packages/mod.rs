@@ -1,0 +1,5 @@
+//! The packages, and `setup`.
+
+use super::Scenario;
+
+pub const ALL: &[Scenario] = &[];

@@ -1,0 +1,5 @@
+//! Reports that leave the guest.
+
+use super::Scenario;
+
+pub const ALL: &[Scenario] = &[];
