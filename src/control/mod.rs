@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod names;
+mod proxmox;
 mod readers;
 
 use std::process::ExitCode;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::{RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -97,9 +97,7 @@ impl Client {
     }
 
     pub async fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, KubeError> {
-        // serde's message would quote the body, which may hold a key.
-        serde_json::from_slice(&self.bytes(path).await?)
-            .map_err(|_| KubeError::malformed(path, "the answer is not the expected JSON"))
+        parse(path, &self.bytes(path).await?)
     }
 
     /// The server's clock, from the `Date` of any answer.
@@ -130,15 +128,17 @@ impl Client {
         }
     }
 
+    /// A `PATCH` is sent as a JSON merge patch.
+    pub async fn send_json(&self, method: Method, path: &str, body: &Value) -> Result<Value, KubeError> {
+        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = self.http.request(method, format!("{}{path}", self.base));
+        let request = request.header("content-type", kind).body(body.to_string());
+        parse(path, &read_body(self.send(request, REQUEST_LIMIT).await?).await?)
+    }
+
     pub async fn annotate_node(&self, name: &str, key: &str, value: &str) -> Result<(), KubeError> {
         let patch = serde_json::json!({"metadata": {"annotations": {key: value}}});
-        let request = self.http.patch(format!("{}/api/v1/nodes/{name}", self.base));
-        self.send(
-            request.header("content-type", "application/merge-patch+json").body(patch.to_string()),
-            REQUEST_LIMIT,
-        )
-        .await
-        .map(drop)
+        self.send_json(Method::PATCH, &format!("/api/v1/nodes/{name}"), &patch).await.map(drop)
     }
 
     /// Calls `seen` with the Node now and at each change, `None` once deleted, for some minutes.
@@ -167,6 +167,12 @@ impl Client {
         }
         Ok(())
     }
+}
+
+fn parse<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T, KubeError> {
+    // serde's message would quote the body, which may hold a key.
+    serde_json::from_slice(body)
+        .map_err(|_| KubeError::malformed(path, "the answer is not the expected JSON"))
 }
 
 async fn read_chunk(response: &mut Response, into: &mut Vec<u8>) -> Result<bool, KubeError> {

@@ -2,6 +2,7 @@
 
 mod client;
 mod error;
+mod events;
 #[cfg(test)]
 pub mod fake;
 mod kubeconfig;

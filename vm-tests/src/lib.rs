@@ -8,6 +8,7 @@ pub mod error;
 mod lab;
 pub mod network;
 pub mod process;
+pub mod proxmox;
 pub mod rancher;
 pub mod registry;
 pub mod runner;

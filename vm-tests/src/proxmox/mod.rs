@@ -1,0 +1,1 @@
+//! A stand-in for the Proxmox VE API, backed by the VMs of the lab.
