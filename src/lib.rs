@@ -4,12 +4,15 @@
 
 // A fault is made once per failed attempt, so boxing it would buy nothing.
 #![allow(clippy::result_large_err)]
+// Some shared code serves only the operator's program. The default build still finds what nothing uses.
+#![cfg_attr(not(feature = "control"), allow(dead_code, unused_imports))]
 
 mod bootstrap;
 mod checks;
 mod cli;
 mod cluster;
 mod config;
+#[cfg(feature = "control")]
 mod control;
 mod daemon;
 mod faults;
@@ -20,4 +23,16 @@ mod report;
 mod status;
 
 pub use cli::agent_main;
+pub use config::schema as config_schema;
+#[cfg(feature = "control")]
 pub use control::control_main;
+
+/// Each program's command line, from which the packages' manual pages and completions are made.
+pub fn command_lines() -> Vec<clap::Command> {
+    use clap::CommandFactory;
+    vec![
+        cli::Cli::command(),
+        #[cfg(feature = "control")]
+        control::Cli::command(),
+    ]
+}

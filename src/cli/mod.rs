@@ -23,7 +23,7 @@ use output::{Exit, Output};
 /// Joins this machine to its Kubernetes cluster, repairs known faults, and says what it is doing.
 #[derive(Parser)]
 #[command(name = "joinagent", version, after_help = EXIT_CODES)]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Print JSON
