@@ -41,7 +41,7 @@ impl ConfigError {
             .split(' ')
             .map(|word| if could_be_a_key(word.trim_matches('`')) { word } else { "?" }.to_owned())
             .collect();
-        let message = words.join(" ");
+        let (message, last_line) = (words.join(" "), layer.text.lines().count());
         let cause = if text[..text.len() - text.trim_start().len()].contains('\t') {
             "YAML is indented with spaces, not tabs".to_owned()
         } else if let Some(index) =
@@ -56,8 +56,9 @@ impl ConfigError {
             "this is a Markdown fence, not YAML; remove it".to_owned()
         } else if layer.text.lines().any(|it| it.trim_start().starts_with("//")) {
             format!("comments start with #, not // ({message})")
-        } else if message.contains("end of stream") {
-            format!("the file ends early, perhaps half written ({message})")
+        } else if message.contains("end of stream") || line.is_some_and(|line| line > last_line) {
+            let cause = format!("the file ends early, perhaps half written ({message})");
+            return ConfigError::new(Some(&layer.name), line.map(|line| line.min(last_line)), cause);
         } else if message.contains("more than one document") {
             "the file holds more than one document; remove the second ---".to_owned()
         } else {

@@ -20,6 +20,7 @@ pub use names::{ReleaseName, is_node_name};
 pub use rules::{after_join, without_token};
 pub use settings::{Hook, Registry, Settings};
 pub use values::{Distribution, Guard, OnNameConflict, Span};
+pub use yaml::{BINARY, parse_foreign};
 
 pub fn schema() -> serde_json::Value {
     schemars::schema_for!(Settings).to_value()

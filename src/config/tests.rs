@@ -68,6 +68,10 @@ fn files_as_people_save_them_give_the_same_settings() {
     let edits = [
         ("\n", "\r\n"),
         ("cluster:", "\u{feff}---\ncluster:"),
+        ("\n", "\r"),
+        ("90s\n", "90s\n...\n"),
+        ("token: same-token", "token: &anchor same-token"),
+        ("same-token", "\"same-token\\r\\n\""),
         ("k3s", "K3S"),
         ("https://a:6443", "a:6443"),
         (":6443", ":6443/"),
@@ -78,10 +82,22 @@ fn files_as_people_save_them_give_the_same_settings() {
         ("90s", "1m 30s"),
         ("  distribution: k3s", "  <<: &base {distribution: k3s, token: displaced}"),
     ];
+    let as_json = json!({"cluster": {"distribution": "k3s", "server": "a", "token": "same-token"}, "node": {"taints": ["x:NoSchedule"]}, "deadline": 90});
+    variants
+        .extend([as_json.to_string(), format!("{as_json:#}").replace("  ", "\t")].map(String::into_bytes));
     variants.extend(edits.map(|(from, to)| clean.replace(from, to).into_bytes()));
     for bytes in variants {
         let found = merge(&[Layer::decode("f", &bytes).unwrap()]).unwrap().settings;
         assert_eq!(found, settings(clean), "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn an_alias_repeats_its_anchor_and_an_empty_drop_in_changes_nothing() {
+    let spelt_out = "registries: {a.test: {mirrors: ['https://m']}, b.test: {mirrors: ['https://m']}}";
+    let aliased = "registries: {a.test: &same {mirrors: 'https://m'}, b.test: *same}";
+    for empty in ["", "\n", "\u{feff}", "---\n", "# a comment\r\n", "{}", "cluster:\n"] {
+        assert_eq!(shown(&[aliased, empty]), shown(&[spelt_out]), "{empty:?}");
     }
 }
 
@@ -117,6 +133,10 @@ fn an_error_names_file_line_and_cause() {
         ("cluster:\n\tserver: a", "0.yaml:2: YAML is indented with spaces"),
         ("cluster:\n  token: ${token}", "0.yaml:2: cluster.token - holds a placeholder"),
         ("cluster:\n  token: {{ token }}", "unfilled {{ placeholder }}"),
+        ("cluster:\n  token: {{ token }}", "0.yaml:2: "),
+        ("cluster:\n  token: '{{ token }}'", "0.yaml:2: cluster.token - holds a placeholder"),
+        ("cluster:\n  server: a\n  tok", "0.yaml:3: the file ends early"),
+        ("{\"cluster\": {\n  \"server\": \"a\",", "0.yaml:2: the file ends early"),
         ("cluster:\n  token: \"K10abc", "the file ends early"),
         (
             "cluster:\n  server: http://a",

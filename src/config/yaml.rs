@@ -6,30 +6,47 @@
 use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, DeserializeSeed, Deserializer, EnumAccess, IgnoredAny, MapAccess, SeqAccess, VariantAccess, Visitor,
+};
 use serde_json::{Map, Value};
 
 /// Aliases multiply a small file. Each value costs its text and this much more.
 const COST_PER_VALUE: usize = 32;
 const BUDGET: usize = 4 << 20;
 const MERGE_KEY: &str = "<<";
+const STANDARD_BINARY: &str = "!!binary";
+/// In a foreign tree, a `!!binary` value is a map from this key to its base64.
+pub const BINARY: &str = "!binary-in-base64";
 
 pub fn is_passed_on(path: &[String]) -> bool {
     matches!(path, [a, b, ..] if (a == "node" && b == "kubelet") || (a == "cluster" && b == "extra_config"))
 }
 
 pub fn parse(text: &str) -> Result<Value, serde_yaml::Error> {
-    let budget = Cell::new(BUDGET);
-    let mut tree = Tree(&budget).deserialize(serde_yaml::Deserializer::from_str(text))?;
+    let mut tree = tree_of(text, false)?;
     Walk { node: &mut tree, path: &mut Vec::new(), stop_at: None }
         .deserialize(serde_yaml::Deserializer::from_str(text))?;
     apply_merge_keys(&mut tree);
     Ok(tree)
 }
 
+/// Reads cloud-init's YAML as it does: of two equal keys, the later wins. `Err` is only the line.
+pub fn parse_foreign(text: &str) -> Result<Value, Option<usize>> {
+    // The parser tells of local tags, but not of standard ones.
+    let text = text.replace(STANDARD_BINARY, BINARY);
+    let mut tree = tree_of(&text, true).map_err(|error| error.location().map(|it| it.line()))?;
+    apply_merge_keys(&mut tree);
+    Ok(tree)
+}
+
+fn tree_of(text: &str, is_foreign: bool) -> Result<Value, serde_yaml::Error> {
+    Tree { budget: &Cell::new(BUDGET), is_foreign }.deserialize(serde_yaml::Deserializer::from_str(text))
+}
+
 /// The line of the key at `path`, or of its nearest ancestor that the text spells out.
 pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
-    let mut tree = Tree(&Cell::new(BUDGET)).deserialize(serde_yaml::Deserializer::from_str(text)).ok()?;
+    let mut tree = tree_of(text, false).ok()?;
     // The parser tells a position only with an error, so the walk fails on purpose at the key.
     (1..=path.len()).rev().find_map(|length| {
         let walk = Walk { node: &mut tree, path: &mut Vec::new(), stop_at: Some(&path[..length]) };
@@ -78,12 +95,16 @@ impl<F: FnOnce(&str) -> Option<String>> Visitor<'_> for Key<F> {
 }
 
 #[derive(Clone, Copy)]
-struct Tree<'a>(&'a Cell<usize>);
+struct Tree<'a> {
+    budget: &'a Cell<usize>,
+    is_foreign: bool,
+}
 
 impl Tree<'_> {
     fn pay<E: de::Error>(self, bytes: usize) -> Result<(), E> {
-        let left = self.0.get().checked_sub(bytes + COST_PER_VALUE);
-        self.0.set(left.ok_or_else(|| E::custom("the file expands to more than 4 MiB (too many aliases?)"))?);
+        let left = self.budget.get().checked_sub(bytes + COST_PER_VALUE);
+        self.budget
+            .set(left.ok_or_else(|| E::custom("the file expands to more than 4 MiB (too many aliases?)"))?);
         Ok(())
     }
 }
@@ -116,7 +137,16 @@ impl<'de> Visitor<'de> for Tree<'_> {
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<Value, E> {
-        self.pay(value.len()).map(|()| value.into())
+        self.pay(value.len())?;
+        Ok(if self.is_foreign { value.replace(BINARY, STANDARD_BINARY).into() } else { value.into() })
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Value, A::Error> {
+        let (tag, value): (String, _) = tagged.variant()?;
+        if !self.is_foreign || tag != BINARY[1..] {
+            return Err(de::Error::invalid_type(de::Unexpected::Enum, &self));
+        }
+        Ok(Value::from_iter([(BINARY, value.newtype_variant_seed(self)?)]))
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
@@ -134,7 +164,7 @@ impl<'de> Visitor<'de> for Tree<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let mut map = Map::new();
         while let Some(key) = access.next_key_seed(Key(|key: &str| {
-            map.contains_key(key).then(|| format!("the key `{key}` is a duplicate"))
+            (map.contains_key(key) && !self.is_foreign).then(|| format!("the key `{key}` is a duplicate"))
         }))? {
             self.pay(key.len())?;
             map.insert(key, access.next_value_seed(self)?);

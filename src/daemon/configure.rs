@@ -12,10 +12,14 @@ use crate::faults::{Code, Fault, Stage};
 use crate::host::kernel;
 use crate::platform;
 use crate::platform::cloud_init::{self, Step};
+use crate::platform::drive;
+use crate::platform::gather::{self, Circumstances, Gathered};
 
 /// Files arrive in pieces, and one after another. An error is held back until they have settled.
 const SETTLING_TIME: Duration = Duration::from_millis(1200);
 const CLOUD_INIT_PATIENCE: Duration = Duration::from_secs(60);
+/// A device that keeps udev busy for longer is taken to be stuck, and no drive.
+const DRIVE_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Agent {
     pub async fn configure(&mut self) -> Attempt {
@@ -26,20 +30,25 @@ impl Agent {
             ));
         }
         self.saved = Saved::load_own(files)?.unwrap_or_else(|| Saved::new(platform::identity(files)));
+        let is_leaving = files.exists(socket::AGAIN);
+        let is_joined = self.saved.has_joined() && !is_leaving;
+        let gathered = self.gather(is_joined).await;
         let current = self.inbox.layers.merge(files);
+        let source_warnings = self.judge_sources(gathered, is_joined, current.as_ref().ok())?;
         if let Ok(merged) = &current {
             watchers::watch_secret_files(files, &self.inbox, merged.settings.secret_files());
             self.last_good = Some(merged.clone());
         }
-        let is_leaving = files.exists(socket::AGAIN);
         self.cloud_init_was_over = !cloud_init::is_pending(&self.host, Step::Final).await;
         let (merged, distribution, mut warnings) =
             match (self.saved.settings.as_ref(), self.saved.distribution) {
-                (Some(joined), Some(distribution)) if self.saved.has_joined() && !is_leaving => {
+                (Some(joined), Some(distribution)) if is_joined => {
                     let (merged, warnings) = self.settings_after_join(joined, current.err())?;
                     (merged, distribution, warnings)
                 }
                 _ => {
+                    // They may be the reason why there is no configuration.
+                    self.board.warn(Stage::Config, source_warnings.clone());
                     let merged = self.settings_before_join(current).await?;
                     let distribution = cluster::select(files, &merged.settings).map_err(Fault::from)?;
                     (merged, distribution, Vec::new())
@@ -50,6 +59,7 @@ impl Agent {
             Fault::new(Code::ConfigInvalid, format!("{key} has no effect in this version of joinagent"))
                 .remedy("Remove the key, or upgrade joinagent.")
         }));
+        warnings.extend(source_warnings);
         self.board.warn(Stage::Config, warnings);
         if merged.settings.wait_for_cloud_init.0 && !self.cloud_init_was_over && !self.saved.has_joined() {
             self.board.announce(Stage::Config, "waiting for cloud-init's packages and runcmd");
@@ -69,6 +79,44 @@ impl Agent {
         }
         (self.job, self.tree) = (Some(job), config::without_token(merged.tree));
         Ok(())
+    }
+
+    async fn gather(&self, is_joined: bool) -> Gathered {
+        let (files, has_cloud_init) = (&self.host.files, cloud_init::is_in_use(&self.host).await);
+        let until = self.started + DRIVE_PATIENCE;
+        // A joined node has its name, and a later pass finds the drive.
+        if !has_cloud_init && !is_joined && kernel::uptime() < until && drive::may_be_coming(files) {
+            self.board
+                .announce(Stage::Config, "waiting for the disks, one of which may hold the configuration");
+            drive::wait(files, until).await;
+        }
+        let gathered =
+            gather::gather(files, Circumstances { has_cloud_init, retries_failures: !is_joined }).await;
+        if gathered.is_new && !is_joined {
+            watchers::refresh_fingerprint(files, &self.inbox);
+        }
+        gathered
+    }
+
+    /// A source that has not answered holds up the join, unless name and cluster are known without it.
+    fn judge_sources(
+        &self,
+        gathered: Gathered,
+        is_joined: bool,
+        known: Option<&Merged>,
+    ) -> Attempt<Vec<Fault>> {
+        let is_complete =
+            known.is_some_and(|it| it.settings.node.name.is_some() && it.settings.require_cluster().is_ok());
+        match gathered.failure {
+            Some(fault) if !is_joined && !is_complete => {
+                if let Some(Merged { settings, .. }) = known {
+                    // The fault has to reach the sinks that are known so far.
+                    self.board.configure(settings, cluster::select(&self.host.files, settings).ok());
+                }
+                Err(fault.into())
+            }
+            failure => Ok(gathered.warnings.into_iter().chain(failure).collect()),
+        }
     }
 
     fn idle<T>(&self, why: String) -> Attempt<T> {

@@ -12,7 +12,6 @@ pub mod mounts;
 pub mod network;
 pub mod programs;
 pub mod systemd;
-#[allow(dead_code)]
 pub mod vmware;
 pub mod watch;
 

@@ -1,6 +1,12 @@
-//! File systems: which one holds a path, and how much room it has.
+//! File systems: which one holds a path, how much room it has, and a look into a removable one.
 
-use super::Files;
+use std::io;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+
+use super::{Files, HostError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
@@ -48,6 +54,46 @@ pub struct Space {
     pub total_bytes: u64,
     /// `None` where the file system has no fixed number of them.
     pub free_inodes: Option<u64>,
+}
+
+/// An ISO 9660 or FAT volume, mounted for reading until this is dropped.
+pub struct Volume {
+    /// Links on the volume cannot lead out of it.
+    pub files: Files,
+    point: Option<PathBuf>,
+}
+
+impl Volume {
+    /// A directory in place of the device is taken as it is, as on a scratch root.
+    pub fn mount(files: &Files, device: &str, point: &str) -> Result<Volume, HostError> {
+        let source = files.locate(device);
+        if source.is_dir() {
+            return Ok(Volume { files: Files::new(source), point: None });
+        }
+        let target = files.locate(point);
+        // A run that was killed may have left it mounted.
+        let _ = umount2(&target, MntFlags::MNT_DETACH);
+        files.create_dir(point, 0o700)?;
+        let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        let mut causes = Vec::new();
+        for kind in ["iso9660", "vfat"] {
+            match mount(Some(&source), &target, Some(kind), flags | MsFlags::MS_SILENT, None::<&str>) {
+                Ok(()) => return Ok(Volume { files: Files::new(target.clone()), point: Some(target) }),
+                Err(Errno::ENODEV) => causes.push(format!("the kernel lacks {kind}")),
+                Err(Errno::EINVAL) => causes.push(format!("it is not {kind}")),
+                Err(errno) => causes.push(format!("as {kind}: {}", errno.desc())),
+            }
+        }
+        Err(HostError::file("mount", device)(io::Error::other(causes.join("; "))))
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        if let Some(point) = &self.point {
+            let _ = umount2(point, MntFlags::MNT_DETACH);
+        }
+    }
 }
 
 pub fn space(files: &Files, path: &str) -> Option<Space> {

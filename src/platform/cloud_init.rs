@@ -1,13 +1,16 @@
 //! cloud-init: how far it has come in this boot, and the name in its data.
 
-use std::net::IpAddr;
-
 use serde_json::Value;
 
+use super::seed::NAME_KEYS;
+use super::{candidates, user_data};
 use crate::bootstrap::naming::Candidate;
-use crate::host::{Files, Host, kernel};
+use crate::config::LARGEST_FILE;
+use crate::host::{Files, Host};
 
 const RUN_DIR: &str = "/run/cloud-init";
+/// A link to the directory of the instance that cloud-init saw last.
+const INSTANCE: &str = "/var/lib/cloud/instance";
 
 #[derive(Clone, Copy)]
 pub enum Step {
@@ -49,6 +52,13 @@ pub async fn is_pending(host: &Host, step: Step) -> bool {
             .map_or(!host.files.exists(&format!("{RUN_DIR}/disabled")), |unit| unit.has_job)
 }
 
+/// Whether cloud-init has run in this boot, or is going to.
+pub async fn is_in_use(host: &Host) -> bool {
+    let has_begun = || host.files.exists(&format!("{RUN_DIR}/status.json"));
+    // It may begin, and even finish, while systemd is being asked.
+    has_begun() || is_pending(host, Step::WriteFiles).await || has_begun()
+}
+
 /// The errors of this boot's steps.
 pub fn errors(files: &Files) -> Vec<String> {
     let status = json(files, "status.json");
@@ -67,27 +77,24 @@ pub fn names(files: &Files) -> Vec<Candidate> {
     }
     // Not v1.local_hostname, which falls back to the current host name.
     let meta = &instance["ds"]["meta_data"];
-    let from_meta =
-        ["local-hostname", "local_hostname"].iter().find_map(|key| meta[key].as_str()).map(str::to_owned);
-    // cloud-init has already undone gzip, MIME and Jinja in these.
-    let from_config = |name: &str| {
-        let config: serde_yaml::Value =
-            serde_yaml::from_str(&files.peek(&format!("/var/lib/cloud/instance/{name}"))?).ok()?;
-        ["hostname", "fqdn"].iter().find_map(|key| config.get(key)?.as_str()).map(str::to_owned)
+    let from_meta = NAME_KEYS.iter().find_map(|key| meta[key].as_str()).map(str::to_owned);
+    let is_current = instance["v1"]["instance_id"].as_str().is_none_or(|id| {
+        !files.entry(INSTANCE).is_symlink() || files.locate(INSTANCE).ends_with(id.replace('/', "_"))
+    });
+    let read = |name: &str| files.read_up_to(&format!("{INSTANCE}/{name}"), LARGEST_FILE + 1).ok().flatten();
+    let from_data = |raw: &str, merged: &str| match read(raw) {
+        _ if !is_current => None,
+        // Clones may share an instance id. The raw file is then renewed, but a merged one can stay.
+        Some(raw) if raw.is_empty() => None,
+        // In the merged file, cloud-init has rendered Jinja and fetched what was included.
+        raw => user_data::decode(&read(merged).or(raw)?).ok()?.host_name(),
     };
-    let current = kernel::host_name(files);
-    let candidate = |(source, name): (&'static str, Option<String>)| {
-        let name = name.filter(|name| !name.trim().is_empty() && name.parse::<IpAddr>().is_err())?;
-        // cloud-init drops the domain, except where the distribution prefers to keep it.
-        let name = if name == current { &name } else { name.split('.').next()? };
-        Some(Candidate { source, name: name.trim().to_owned() })
-    };
-    let sources = [
+    let given = [
         ("cloud-init's meta-data", from_meta),
-        ("cloud-init's user-data", from_config("cloud-config.txt")),
-        ("cloud-init's vendor-data", from_config("vendor-cloud-config.txt")),
+        ("cloud-init's user-data", from_data("user-data.txt", "cloud-config.txt")),
+        ("cloud-init's vendor-data", from_data("vendor-data.txt", "vendor-cloud-config.txt")),
     ];
-    sources.into_iter().filter_map(candidate).collect()
+    candidates(files, given)
 }
 
 #[cfg(test)]
@@ -111,6 +118,29 @@ mod tests {
             r#"{"ds": {"meta_data": {"local-hostname": "meta"}}}"#,
         );
         assert_eq!(found(), ["meta", "user"]);
+    }
+
+    #[test]
+    fn what_the_template_left_names_no_clone() {
+        let scratch = Scratch::new();
+        let files = &scratch.host.files;
+        let found = || names(files).into_iter().map(|it| it.name).collect::<Vec<_>>();
+        let boot_as = |id: &str| {
+            let data = serde_json::json!({"v1": {"instance_id": id}});
+            scratch.write("/run/cloud-init/instance-data.json", &data.to_string());
+        };
+        scratch.write("/var/lib/cloud/instances/a_1/vendor-cloud-config.txt", "#cloud-config\nhostname: old");
+        files.symlink("/var/lib/cloud/instances/a_1", INSTANCE).unwrap();
+        boot_as("a/1");
+        assert_eq!(found(), ["old"]);
+        boot_as("another");
+        assert!(found().is_empty());
+
+        boot_as("a/1");
+        scratch.write("/var/lib/cloud/instance/vendor-data.txt", "");
+        let raw = user_data::tests::gzip(b"#cloud-config\nhostname: new");
+        files.write("/var/lib/cloud/instance/user-data.txt", raw, 0o600).unwrap();
+        assert_eq!(found(), ["new"]);
     }
 
     #[tokio::test]

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 
+use super::gather::GUESTINFO_LAYER;
 use crate::config::{self, ConfigError, LARGEST_FILE, Layer, Merged};
 use crate::host::Files;
 
@@ -12,6 +13,9 @@ pub const RUNTIME_DROP_INS: &str = "/run/joinagent/config.d";
 const VENDOR_DROP_INS: &str = "/usr/lib/joinagent/config.d";
 const MAIN_DIR: &str = "/etc/joinagent";
 const DROP_INS: &str = "/etc/joinagent/config.d";
+/// systemd puts them here before it starts any unit.
+const CONFIG_CREDENTIAL: &str = "/run/credentials/@system/joinagent.config";
+const TOKEN_CREDENTIAL: &str = "/run/credentials/@system/joinagent.token";
 const EXTENSIONS: [&str; 3] = ["json", "yml", "yaml"];
 const MOST_LAYERS: usize = 256;
 
@@ -58,12 +62,14 @@ fn installed(files: &Files) -> Result<Vec<Layer>, ConfigError> {
             && name.rsplit_once('.').is_some_and(|(_, ending)| EXTENSIONS.contains(&ending))
     };
     let drop_ins = |dir| files.list(dir).into_iter().filter(is_config);
+    // Other users cannot see into the directories of these, and check what they can see.
+    let if_visible = |path: &str| files.exists(path).then(|| path.to_owned());
     let paths: Vec<String> = drop_ins(VENDOR_DROP_INS)
         .chain(EXTENSIONS.map(|ending| format!("{MAIN_DIR}/config.{ending}")))
         .chain(drop_ins(DROP_INS))
+        .chain([CONFIG_CREDENTIAL, TOKEN_CREDENTIAL, GUESTINFO_LAYER].into_iter().filter_map(if_visible))
         .chain(drop_ins(RUNTIME_DROP_INS))
-        // Other users cannot see into its directory, and check what they can see.
-        .chain(Some(JOIN_LAYER.to_owned()).filter(|path| files.exists(path)))
+        .chain(if_visible(JOIN_LAYER))
         .collect();
     if paths.len() > MOST_LAYERS {
         return Err(ConfigError::new(Some(DROP_INS), None, "there are more than 256 configuration files"));
@@ -72,6 +78,9 @@ fn installed(files: &Files) -> Result<Vec<Layer>, ConfigError> {
 }
 
 fn layer(files: &Files, path: &str) -> Result<Option<Layer>, ConfigError> {
+    if path == TOKEN_CREDENTIAL {
+        return Ok(Some(Layer { name: path.to_owned(), text: format!("cluster: {{token_file: '{path}'}}") }));
+    }
     let bytes =
         files.read_up_to(path, LARGEST_FILE + 1).map_err(|error| ConfigError::new(None, None, error))?;
     bytes.map(|bytes| Layer::decode(path, &bytes)).transpose()

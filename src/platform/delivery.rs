@@ -1,0 +1,60 @@
+//! Writes the files that user-data brings, once for each machine and content.
+
+use std::collections::BTreeMap;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+use super::user_data::{File, OWN_DIR};
+use crate::bootstrap::identity::MachineIdentity;
+use crate::host::{Files, HostError, PRIVATE, STATE_DIR};
+
+const RECORD: &str = "/var/lib/joinagent/delivered.json";
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    machine: MachineIdentity,
+    /// A digest of what was last delivered to each path.
+    files: BTreeMap<String, String>,
+}
+
+/// Gives a note for each file that was refused.
+pub fn deliver(files: &Files, wanted: &[File]) -> Result<Vec<String>, HostError> {
+    let machine = super::identity(files);
+    // Without a record the files are written again, and any edit is kept as a backup.
+    let earlier = files.peek(RECORD).and_then(|text| serde_json::from_str::<Record>(&text).ok());
+    let own = earlier.filter(|it| it.machine == machine || it.machine.matches(&machine));
+    let (mut record, mut notes) = (own.unwrap_or(Record { machine, ..Record::default() }), Vec::new());
+    for file in wanted {
+        let mark = format!("{:o} {}", file.mode, hex::encode(digest(&SHA256, &file.content)));
+        if record.files.get(&file.path) == Some(&mark) {
+            continue;
+        }
+        let below = file.path.trim_start_matches(OWN_DIR).trim_start_matches('/');
+        if files.locate(&file.path) != files.locate(OWN_DIR).join(below) {
+            notes.push(format!("{} is refused: it leads through a symbolic link", file.path));
+            continue;
+        }
+        files.create_dir(STATE_DIR, 0o700)?;
+        write(files, file)?;
+        record.files.insert(file.path.clone(), mark);
+    }
+    if !record.files.is_empty() {
+        files.write(RECORD, serde_json::json!(record).to_string(), PRIVATE)?;
+    }
+    Ok(notes)
+}
+
+fn write(files: &Files, file: &File) -> Result<(), HostError> {
+    let mut content =
+        if file.is_appended { files.read_bytes(&file.path)?.unwrap_or_default() } else { Vec::new() };
+    // A delivery that was cut short, or a parent's, may have appended it already.
+    if !content.ends_with(&file.content) {
+        content.extend(&file.content);
+    }
+    files.rewrite(&file.path, content, PRIVATE)?;
+    std::fs::set_permissions(files.locate(&file.path), Permissions::from_mode(file.mode))
+        .map_err(|source| HostError::File { action: "set the mode of", path: file.path.clone(), source })
+}
