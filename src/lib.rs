@@ -21,6 +21,7 @@ mod kube;
 mod platform;
 mod report;
 mod status;
+mod template;
 
 pub use cli::agent_main;
 pub use config::schema as config_schema;

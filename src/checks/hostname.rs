@@ -5,11 +5,11 @@ use async_trait::async_trait;
 use super::{Check, Finding, Mode, Observation, Trouble};
 use crate::cluster::Job;
 use crate::faults::{Code, Fault};
-use crate::host::{PUBLIC, kernel};
+use crate::host::{Files, PUBLIC, kernel};
 
 const HOSTS: &str = "/etc/hosts";
 const HOSTNAME: &str = "/etc/hostname";
-const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/99-joinagent-hostname.cfg";
+pub const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/99-joinagent-hostname.cfg";
 /// Where Debian and cloud-init put the machine's own name.
 const OWN_ADDRESS: &str = "127.0.1.1";
 
@@ -53,8 +53,8 @@ fn with_name(hosts: &str, name: &str, old_names: &[String]) -> String {
     lines.concat()
 }
 
-fn static_name(job: &Job) -> String {
-    let text = job.host.files.peek(HOSTNAME).unwrap_or_default();
+pub fn static_host_name(files: &Files) -> String {
+    let text = files.peek(HOSTNAME).unwrap_or_default();
     text.lines().find_map(|line| words(line).next()).unwrap_or_default().to_owned()
 }
 
@@ -74,7 +74,7 @@ impl Check for HostName {
             // A node that was given its name explicitly works under any host name.
             Finding::fault(drift(format!("the host name is `{current}`, and the node's name is `{name}`")))
                 .blocking_if(job.phase != crate::cluster::Phase::Joined)
-        } else if !is_name(&static_name(job), name) && mode != (Mode::Doctor { repair: false }) {
+        } else if !is_name(&static_host_name(files), name) && mode != (Mode::Doctor { repair: false }) {
             Finding::warning(drift(format!(
                 "{HOSTNAME} does not say `{name}`, so a reboot may change the host name"
             )))
@@ -90,7 +90,7 @@ impl Check for HostName {
 
     async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
         let (files, name) = (&job.host.files, &job.host_name);
-        let old_names = [kernel::host_name(files), static_name(job)];
+        let old_names = [kernel::host_name(files), static_host_name(files)];
         let [current, saved] = &old_names;
         let is_renaming = !is_name(current, name) || !is_name(saved, name);
         // The lasting parts come first: the kernel's name is what shows that work is left.

@@ -1,65 +1,99 @@
 //! The machine-id is this machine's own. Clones that share one may share a DHCP lease.
+//!
+//! The early unit makes the repair: once the network is up, a new id would cost the node its address.
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::identity::MachineIdentity;
 use crate::checks::{Check, Finding, Mode, Observation, Trouble};
 use crate::cluster::Job;
 use crate::faults::{Code, Fault};
-use crate::host::systemd::Verb;
-use crate::host::{Files, HostError, PRIVATE, STATE_DIR, kernel};
+use crate::host::{Files, HostError, PRIVATE, STATE_DIR};
 use crate::platform;
 
 const MACHINE_ID: &str = "/etc/machine-id";
+/// systemd fills an empty id from this one.
 const DBUS_COPY: &str = "/var/lib/dbus/machine-id";
-/// The id, and the machine on which it was first seen.
+const MODE: u32 = 0o444;
 const RECORD: &str = "/var/lib/joinagent/machine-id.json";
 
-pub struct MachineId;
+#[derive(Serialize, Deserialize)]
+struct Record {
+    id: Option<String>,
+    first_seen_on: MachineIdentity,
+    last_booted_on: MachineIdentity,
+}
 
-fn first_owner(files: &Files) -> Option<MachineIdentity> {
-    let (id, owner): (String, MachineIdentity) = serde_json::from_str(&files.peek(RECORD)?).ok()?;
-    (files.peek(MACHINE_ID)? == id).then_some(owner)
+fn recorded(files: &Files) -> Option<Record> {
+    serde_json::from_str(&files.peek(RECORD)?).ok()
+}
+
+pub fn current(files: &Files) -> Option<String> {
+    files.peek(MACHINE_ID).filter(|id| id != "uninitialized")
+}
+
+/// Whether the next boot of this disk would find an id.
+pub fn is_baked(files: &Files) -> bool {
+    current(files).is_some() || files.peek(DBUS_COPY).is_some_and(|id| id != "uninitialized")
 }
 
 /// Called at each start, in a template too, so that its clones can tell.
-pub fn record_machine_id(files: &Files) -> Result<(), HostError> {
-    if let (Some(id), None) = (files.peek(MACHINE_ID), first_owner(files)) {
-        files.create_dir(STATE_DIR, 0o700)?;
-        files.write(RECORD, serde_json::json!([id, platform::identity(files)]).to_string(), PRIVATE)?;
+pub fn record(files: &Files) -> Result<(), HostError> {
+    let (id, here) = (current(files), platform::identity(files));
+    // Before the NICs are there, a machine without a UUID has nothing to be known by.
+    if here == MachineIdentity::default() {
+        return Ok(());
     }
-    Ok(())
+    let first_seen_on =
+        recorded(files).filter(|it| it.id == id).map_or_else(|| here.clone(), |it| it.first_seen_on);
+    files.create_dir(STATE_DIR, 0o700)?;
+    let record = Record { id, first_seen_on, last_booted_on: here };
+    files.write(RECORD, serde_json::json!(record).to_string(), PRIVATE).map(drop)
 }
+
+/// The other machine on which this id was first seen.
+pub fn copied_from(files: &Files) -> Option<MachineIdentity> {
+    let record = recorded(files).filter(|it| it.id.is_some() && it.id == current(files))?;
+    Some(record.first_seen_on).filter(|owner| !owner.matches(&platform::identity(files)))
+}
+
+pub fn other_machine_of_last_boot(files: &Files) -> Option<MachineIdentity> {
+    Some(recorded(files)?.last_booted_on).filter(|last| !last.matches(&platform::identity(files)))
+}
+
+pub fn set(files: &Files, id: &str) -> Result<(), HostError> {
+    files.write(MACHINE_ID, format!("{id}\n"), MODE).map(drop)
+}
+
+/// Keeps a backup of the old one.
+pub fn replace(files: &Files, id: &str) -> Result<(), HostError> {
+    let mut paths = [DBUS_COPY, MACHINE_ID].into_iter().filter(|path| files.exists(path));
+    paths.try_for_each(|path| files.rewrite(path, format!("{id}\n"), MODE).map(drop))
+}
+
+/// Empty and not absent: that would count as a first boot, whose presets could enable the kubelet again.
+pub fn clear(files: &Files) -> Result<(), HostError> {
+    if !files.entry(DBUS_COPY).is_symlink() {
+        files.remove(DBUS_COPY)?;
+    }
+    files.write(MACHINE_ID, "", MODE).map(drop)
+}
+
+pub struct MachineId;
 
 #[async_trait(?Send)]
 impl Check for MachineId {
     async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let owner = first_owner(&job.host.files)
-            .ok_or(Trouble::Skipped("the daemon has not recorded this machine-id"))?;
-        let fault = Fault::new(
-            Code::MachineIdCloned,
-            "the machine-id was copied from another machine, so the two may get one DHCP address",
-        )
-        .evidence(format!("it was first seen on {owner}"));
-        Ok((!owner.matches(&platform::identity(&job.host.files)))
-            .then(|| Finding::warning(fault).repairable())
-            .into_iter()
-            .collect())
-    }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        let (files, id) = (&job.host.files, kernel::random_hex::<16>()? + "\n");
-        [DBUS_COPY, MACHINE_ID]
-            .iter()
-            .filter(|path| files.exists(path))
-            .try_for_each(|path| files.rewrite(path, &id, 0o444).map(drop))?;
-        record_machine_id(files)?;
-        // journalctl looks under the new id at once.
-        job.host
-            .systemd
-            .complete(Verb::Restart, "systemd-journald.service", std::time::Duration::from_secs(30))
-            .await?;
-        Ok("made a new machine-id; the DHCP address may change at the next boot".to_owned())
+        let files = &job.host.files;
+        recorded(files).ok_or(Trouble::Skipped("the daemon has not recorded this machine-id"))?;
+        let summary = "the machine-id was copied from another machine, so the two may get one DHCP address";
+        let warning = |owner| {
+            Finding::warning(
+                Fault::new(Code::MachineIdCloned, summary).evidence(format!("it was first seen on {owner}")),
+            )
+        };
+        Ok(copied_from(files).map(warning).into_iter().collect())
     }
 }
 
@@ -71,16 +105,19 @@ mod tests {
     use crate::host::fake::Scratch;
 
     #[tokio::test]
-    async fn an_id_first_seen_on_another_machine_is_renewed_on_request() {
+    async fn an_id_first_seen_on_another_machine_is_a_warning_until_it_is_replaced() {
         let scratch = Scratch::new();
-        let mut job = Job::sample(&scratch, Distribution::K3s, "");
+        let (files, job) = (&scratch.host.files, Job::sample(&scratch, Distribution::K3s, ""));
         scratch.write(MACHINE_ID, "the-templates\n");
-        scratch.write("/sys/class/dmi/id/product_uuid", "00112233-4455-6677-8899-aabbccddeeff");
-        record_machine_id(&scratch.host.files).unwrap();
+        for (uuid, warnings) in [("00", vec![]), ("ff", vec![Code::MachineIdCloned])] {
+            scratch.write(
+                "/sys/class/dmi/id/product_uuid",
+                &format!("{uuid}112233-4455-6677-8899-aabbccddeeff"),
+            );
+            record(files).unwrap();
+            assert_eq!(seen("machine-id", &job).await, (vec![], warnings));
+        }
+        replace(files, "its-own").unwrap();
         assert_eq!(seen("machine-id", &job).await, (vec![], vec![]));
-        scratch.write("/sys/class/dmi/id/product_uuid", "ff112233-4455-6677-8899-aabbccddeeff");
-        record_machine_id(&scratch.host.files).unwrap();
-        assert_repairs("machine-id", Code::MachineIdCloned, &scratch, &mut job).await;
-        assert_eq!(scratch.read(MACHINE_ID).len(), 33);
     }
 }

@@ -3,7 +3,7 @@
 mod host;
 mod hostname;
 mod kubelet_settings;
-mod machine_id;
+pub mod machine_id;
 mod membership;
 mod network;
 mod node_password;
@@ -14,7 +14,8 @@ mod server;
 #[cfg(test)]
 mod testing;
 
-pub use machine_id::record_machine_id;
+pub use hostname::{CLOUD_INIT_DROP_IN, static_host_name};
+pub use machine_id::record as record_machine_id;
 pub use runner::{Check, Finding, Mode, Observation, Report, Trouble, run};
 pub use runtime::registries::renew_logins;
 

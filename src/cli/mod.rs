@@ -3,12 +3,15 @@
 mod bundle;
 mod config;
 mod doctor;
+mod early;
 mod explain;
 mod faults;
 mod join;
 pub mod output;
 mod retry;
 mod run;
+mod seal;
+mod setup;
 mod status;
 mod wait;
 
@@ -54,8 +57,14 @@ enum Command {
     Bundle(bundle::Arguments),
     /// Check or show the configuration, or print its schema
     Config(config::Arguments),
+    /// Install this program and its units, where there is no package
+    Setup(setup::Arguments),
+    /// Make this machine, or a mounted image, a safe template
+    Seal(seal::Arguments),
     /// The daemon, started by joinagent.service
     Run(run::Arguments),
+    /// A clone's first steps, started by joinagent-early.service
+    Early,
 }
 
 /// The `joinagent` program.
@@ -78,6 +87,9 @@ pub fn agent_main() -> ExitCode {
             Command::Faults(arguments) => faults::run(&arguments, out),
             Command::Bundle(arguments) => bundle::run(&arguments, &host, out).await,
             Command::Config(arguments) => config::run(&arguments, &host, out),
+            Command::Setup(arguments) => setup::run(&arguments, &host, out).await,
+            Command::Seal(arguments) => seal::run(&arguments, &host, out).await,
+            Command::Early => early::run(&host, out).await,
             Command::Run(arguments) => run::run(&arguments, host.clone(), out).await,
         }
     };

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub use diagnose::{connection_fault, unit_trouble};
 pub use job::{Job, Memory, Phase, parse_version};
+pub use kubeadm::split_token;
 pub use rancher::{PASSWORD_DIR, PASSWORD_FILE, read_yaml};
 pub use select::{control_plane_marker, installed, of, select};
 
@@ -32,6 +33,8 @@ pub struct Layout {
     pub join_files: Vec<String>,
     /// Those of them that are in the way of another join.
     pub obstacles: Vec<String>,
+    /// What else would make a clone join as this node.
+    pub node_files: Vec<String>,
     /// Where images and containers go.
     pub data_dir: String,
     pub ports: Vec<u16>,

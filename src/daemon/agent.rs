@@ -7,13 +7,14 @@ use std::time::Duration;
 use super::board::Board;
 use super::hooks::Moment;
 use super::inbox::{Inbox, Mail};
-use super::saved::{Progress, Saved};
+use super::saved::{self, Progress, Saved};
 use crate::bootstrap::Outcome;
 use crate::checks::{self, Mode, Scope};
 use crate::cluster::{Job, Memory};
 use crate::config::{Guard, Merged};
 use crate::faults::{Fault, Stage};
 use crate::host::{Host, HostError, PUBLIC, kernel, lock};
+use crate::template::{Seal, early, hold};
 
 /// DHCP is not late yet, and a missing address or route is no fault, this soon after the start.
 const NETWORK_PATIENCE: Duration = Duration::from_secs(20);
@@ -82,7 +83,7 @@ impl Agent {
         let attempt = async {
             let _lock = lock::for_changes(&self.host.files).await?;
             if stage == Stage::Config {
-                return self.configure().await;
+                return self.configure_unless_template().await;
             }
             // An attempt that is cut short drops the job, and the next pass makes a new one.
             let mut job = self.job.take().ok_or(Outcome::Pending)?;
@@ -93,6 +94,36 @@ impl Agent {
             result
         };
         attempt.await.err().unwrap_or(Outcome::Done)
+    }
+
+    async fn configure_unless_template(&mut self) -> Attempt {
+        let files = &self.host.files.clone();
+        early::take_repairs(files)
+            .into_iter()
+            .for_each(|repair| self.board.repaired(repair.code, repair.summary));
+        let seal = Seal::load(files)?;
+        if seal.as_ref().is_some_and(|seal| seal.is_template(files)) {
+            self.board.warn(Stage::Config, vec![Seal::booted_again()]);
+            self.board.announce(Stage::Config, "this is the sealed template; only its clones join");
+            return Err(Outcome::Idle);
+        }
+        let result = self.configure().await;
+        if let (Some(seal), Some(job)) = (seal, &mut self.job) {
+            seal.refuse_names(&mut job.settings);
+        }
+        match (result, hold::unit(files)) {
+            // With no cluster configured, no later stage would say why the node does not start.
+            (Err(Outcome::Idle), Some(unit)) => {
+                let fault = Saved::load(files)?.unwrap_or_default().identity_changed(&self.saved.machine);
+                let remedy = format!(
+                    "For a clone, configure its cluster. For a restored VM whose original is gone: rm {} {} && systemctl start {unit}",
+                    saved::PATH,
+                    hold::FLAG
+                );
+                Err(fault.evidence(format!("{unit} is held back")).remedy(remedy).into())
+            }
+            (result, _) => result,
+        }
     }
 
     async fn attempt(&mut self, stage: Stage, job: &mut Job) -> Attempt {

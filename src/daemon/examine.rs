@@ -13,6 +13,7 @@ use crate::config::{self, ConfigError, Distribution, Layer, Settings};
 use crate::faults::{Code, Fault, Secret, Stage};
 use crate::host::{Files, Host, HostError, kernel, lock};
 use crate::platform;
+use crate::template::Seal;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -28,6 +29,8 @@ pub enum Refusal {
     ControlPlane(String),
     #[error("the daemon is changing the machine right now; see: joinagent status")]
     Busy,
+    #[error("this is the sealed template; to change it, first run: joinagent seal --undo")]
+    Template,
     #[error("repairs need root; try sudo")]
     NotRoot,
     #[error(transparent)]
@@ -52,7 +55,13 @@ pub async fn examine(
         ),
     };
     let mut report = Report::default();
-    let settings = settings.map_err(|error| report.faults.push(error.into())).unwrap_or_default();
+    let mut settings = settings.map_err(|error| report.faults.push(error.into())).unwrap_or_default();
+    let seal = if files.is_ours() { Seal::load(files) } else { Ok(None) };
+    match seal {
+        Ok(Some(seal)) if seal.is_template(files) && repair => return Err(Refusal::Template),
+        Ok(seal) => seal.into_iter().for_each(|seal| seal.refuse_names(&mut settings)),
+        Err(fault) => report.faults.push(fault),
+    }
     let saved = if files.is_ours() { Saved::load_own(files) } else { Ok(None) };
     let saved = saved.map_err(|fault| report.faults.push(fault)).unwrap_or_default();
     if let Some(anothers) = Saved::load_anothers(files).ok().flatten().filter(Saved::has_joined) {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use super::agent::{Agent, Attempt, BOOT_IS_OVER};
 use super::saved::{Progress, Saved};
 use super::socket;
-use crate::bootstrap::identity::{self, Decision, Found};
+use crate::bootstrap::identity::{self, Decision, Found, Owner};
 use crate::cluster::{self, Job, PASSWORD_FILE, Phase, credentials};
 use crate::faults::{Code, Fault};
 use crate::host::HostError;
 use crate::host::systemd::Verb;
 use crate::platform;
+use crate::template::hold;
 
 const STOP_LIMIT: Duration = Duration::from_secs(100);
 
@@ -45,7 +46,8 @@ impl Agent {
             stop(job, &layout.unit).await?;
             paths.extend(layout.join_files.iter().cloned());
         }
-        job.host.files.move_aside(&paths, label)
+        let dir = job.host.files.move_aside(&paths, label)?;
+        hold::release(&job.host.files).map(|()| dir)
     }
 
     /// Applies the identity table to a machine that has not begun to join.
@@ -53,6 +55,12 @@ impl Agent {
         let files = &self.host.files.clone();
         let anothers = Saved::load_anothers(files)?;
         let parent = anothers.as_ref().filter(|it| it.progress >= Progress::Joining);
+        if let Some(other) = parent.and_then(|it| it.distribution).filter(|it| *it != job.distribution) {
+            let parents_job = Job::new(&job.host, job.settings.clone(), other);
+            if !credentials::obstacles(&parents_job).is_empty() && may_clear_anothers(job) {
+                self.clear(&parents_job).await?;
+            }
+        }
         let parents_name = parent.and_then(Saved::node_name);
         // The parent's Node may have had a suffix after the very name that is wanted here.
         let wanted = if parent.is_some_and(|it| it.name.as_deref() == wanted) {
@@ -66,7 +74,14 @@ impl Agent {
         };
         let (own, obstacles) =
             (credentials::read(files, &job.layout.kubeconfig), credentials::obstacles(job));
+        let is_allowed = |code| job.settings.allows_repair(code);
+        // Credentials that are known to be another machine's are not used, not even to ask about them.
+        let may_ask = |name: &str| {
+            parents_name.as_deref() != Some(name)
+                || (is_allowed(Code::IdentityChanged) && wanted.is_none_or(|wanted| wanted == name))
+        };
         let found = match &own {
+            Some(own) if !may_ask(&own.name) => Found::Credentials { name: &own.name, owner: Owner::Unknown },
             Some(own) => Found::Credentials { name: &own.name, owner: own.owner(job).await },
             None if obstacles.is_empty() => Found::Nothing,
             None => Found::Leftovers,
@@ -80,11 +95,15 @@ impl Agent {
             summary = "the machine is a node of another cluster than the configured one";
         }
         let name = own.as_ref().map_or("", |own| &own.name);
-        let is_allowed = |code| job.settings.allows_repair(code);
         match decision {
+            // Its credentials are gone, but its unit may still be set up to join as the parent.
+            Decision::Join if parent.is_some() => {
+                Ok(self.disable_node_unit(job).await.and_then(|()| hold::release(files))?)
+            }
             Decision::Join => Ok(()),
             Decision::Adopt => self.keep_node(job, name, None),
             Decision::IdentityChanged { is_safe_to_keep: true } if is_allowed(Code::IdentityChanged) => {
+                hold::release(files)?;
                 job.host.systemd.ask(Verb::Start, &job.layout.unit).await?;
                 self.keep_node(job, name, anothers)?;
                 self.board.repaired(
@@ -100,16 +119,13 @@ impl Agent {
                 let outlook = "its Node still shows signs of life, or the cluster cannot be asked; a silent one takes a minute to show";
                 let fault = fault.evidence(format!("{} is stopped meanwhile", job.layout.unit));
                 Err(fault
-                    .evidence_lines((!is_safe_to_keep).then_some(outlook))
+                    .evidence_lines(
+                        (!is_safe_to_keep && is_allowed(Code::IdentityChanged)).then_some(outlook),
+                    )
                     .retryable(is_allowed(Code::IdentityChanged))
                     .into())
             }
-            // With proof of another machine, only an explicit `false` stops the repair.
-            Decision::MoveAsideAndJoin
-                if job.settings.repairs.get(&Code::StaleClusterState).is_none_or(|on| on.0) =>
-            {
-                self.clear(job).await
-            }
+            Decision::MoveAsideAndJoin if may_clear_anothers(job) => self.clear(job).await,
             Decision::Stale { may_clear: false } if is_allowed(Code::StaleClusterState) => {
                 self.clear(job).await
             }
@@ -128,7 +144,16 @@ impl Agent {
         }
     }
 
+    /// After a reboot in mid-join, k3s would get new credentials with the other machine's name and password.
+    async fn disable_node_unit(&self, job: &Job) -> Result<(), HostError> {
+        if job.host.systemd.unit(&job.layout.unit).await?.is_enabled() {
+            job.host.systemd.ask(Verb::Disable, &job.layout.unit).await?;
+        }
+        Ok(())
+    }
+
     async fn clear(&self, job: &Job) -> Attempt {
+        self.disable_node_unit(job).await?;
         let dir = self.move_join_aside(job, "stale").await?;
         self.board.repaired(Code::StaleClusterState, format!("moved another join's files to {dir}"));
         Ok(())
@@ -137,14 +162,7 @@ impl Agent {
     /// Takes the node on this disk as this machine's, changing nothing but the saved state.
     fn keep_node(&mut self, job: &mut Job, name: &str, earlier: Option<Saved>) -> Attempt {
         let machine = self.saved.machine.clone();
-        let adopted = || {
-            let mut saved = Saved::new(machine.clone());
-            (saved.name, saved.distribution, saved.is_adopted) =
-                (Some(name.to_owned()), Some(job.distribution), true);
-            saved.node_password = job.host.files.peek(PASSWORD_FILE).filter(|_| !job.is_kubeadm());
-            saved.progress = Progress::Finished;
-            saved
-        };
+        let adopted = || Saved::adopted(&job.host.files, machine.clone(), job.distribution, name);
         self.saved = earlier.unwrap_or_else(adopted);
         let settings = self.tree.clone();
         self.save(|saved| {
@@ -155,6 +173,11 @@ impl Agent {
         job.phase = Phase::Joined;
         Ok(())
     }
+}
+
+/// With proof of another machine, only an explicit `false` stops the repair.
+fn may_clear_anothers(job: &Job) -> bool {
+    job.settings.repairs.get(&Code::StaleClusterState).is_none_or(|on| on.0)
 }
 
 async fn stop(job: &Job, unit: &str) -> Result<(), HostError> {

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bootstrap::identity::MachineIdentity;
+use crate::cluster::PASSWORD_FILE;
 use crate::config::Distribution;
 use crate::faults::{Code, Fault};
 use crate::host::{Files, HostError, PRIVATE, STATE_DIR};
 
 pub const PATH: &str = "/var/lib/joinagent/state.json";
-const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -51,24 +53,20 @@ impl Saved {
         Saved { format: FORMAT, machine, ..Saved::default() }
     }
 
-    /// State that cannot be read never counts as absent: that could lead to a wrong repair.
-    pub fn load(files: &Files) -> Result<Option<Saved>, Fault> {
-        let Some(bytes) = files.read_bytes(PATH)? else { return Ok(None) };
-        let unusable = |why: String, remedy: String| {
-            Fault::new(Code::StaleClusterState, format!("{PATH} {why}, so nothing is repaired"))
-                .remedy(remedy)
-        };
-        let tree: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        if let Some(newer) = tree["format"].as_u64().filter(|&format| format > FORMAT) {
-            return Err(unusable(
-                format!("has format {newer}, from a newer joinagent"),
-                "Install that version of joinagent again.".to_owned(),
-            ));
+    /// A node that was joined by other means.
+    pub fn adopted(files: &Files, machine: MachineIdentity, distribution: Distribution, name: &str) -> Saved {
+        Saved {
+            name: Some(name.to_owned()),
+            distribution: Some(distribution),
+            node_password: files.peek(PASSWORD_FILE).filter(|_| distribution != Distribution::Kubeadm),
+            progress: Progress::Finished,
+            is_adopted: true,
+            ..Saved::new(machine)
         }
-        let remedy = format!(
-            "Restore it, or move it away; a node that has joined is then adopted: mv {PATH} {PATH}.damaged"
-        );
-        serde_json::from_value(tree).map(Some).map_err(|_| unusable("is damaged".to_owned(), remedy))
+    }
+
+    pub fn load(files: &Files) -> Result<Option<Saved>, Fault> {
+        read(files, PATH, "Restore it, or move it away; a node that has joined is then adopted")
     }
 
     /// `load`, without another machine's.
@@ -89,10 +87,7 @@ impl Saved {
     }
 
     pub fn store(&self, files: &Files) -> Result<(), HostError> {
-        if !files.exists(STATE_DIR) {
-            files.create_dir(STATE_DIR, 0o700)?;
-        }
-        files.write(PATH, serde_json::to_string_pretty(self).unwrap_or_default() + "\n", PRIVATE).map(drop)
+        write(files, PATH, self)
     }
 
     pub fn has_joined(&self) -> bool {
@@ -108,4 +103,25 @@ impl Saved {
             ),
         )
     }
+}
+
+/// State that cannot be read never counts as absent: that could lead to a wrong repair.
+pub fn read<T: DeserializeOwned>(files: &Files, path: &str, if_damaged: &str) -> Result<Option<T>, Fault> {
+    let Some(bytes) = files.read_bytes(path)? else { return Ok(None) };
+    let unusable =
+        |why: &str| Fault::new(Code::StaleClusterState, format!("{path} {why}, so nothing is repaired"));
+    let tree: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    if let Some(newer) = tree["format"].as_u64().filter(|&format| format > FORMAT) {
+        let fault = unusable(&format!("has format {newer}, from a newer joinagent"));
+        return Err(fault.remedy("Install that version of joinagent again."));
+    }
+    let damaged = |_| unusable("is damaged").remedy(format!("{if_damaged}: mv {path} {path}.damaged"));
+    serde_json::from_value(tree).map(Some).map_err(damaged)
+}
+
+pub fn write(files: &Files, path: &str, state: &impl Serialize) -> Result<(), HostError> {
+    if !files.exists(STATE_DIR) {
+        files.create_dir(STATE_DIR, 0o700)?;
+    }
+    files.write(path, serde_json::to_string_pretty(state).unwrap_or_default() + "\n", PRIVATE).map(drop)
 }

@@ -13,6 +13,7 @@ use crate::faults::{Code, Fault};
 use crate::host::fake::Scratch;
 use crate::kube::fake::{Authority, Server, sha256};
 use crate::report::status_file;
+use crate::template::hold;
 
 const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
 const OTHER_UUID: &str = "ff112233-4455-6677-8899-aabbccddeeff";
@@ -243,4 +244,45 @@ fn a_baked_password_is_moved_once_unless_that_is_turned_off_or_the_node_is_ours(
         }
         assert_eq!(bench.agent.saved.node_password.is_some(), is_kept);
     }
+}
+
+#[tokio::test]
+async fn a_parents_credentials_are_not_even_used_to_ask_about_them() {
+    for (parent, fault) in [("parent", None), ("worker-1", Some(Code::IdentityChanged))] {
+        let mut bench = Bench::new();
+        let (server, _) = bench.has_joined(parent, OTHER_UUID, "True").await;
+        bench.was_cloned_from(parent);
+        bench.scratch.write(hold::FLAG, "kubelet.service");
+        assert_eq!((bench.identify().await, server.requests().len()), (fault, 0));
+        assert_eq!(bench.scratch.host.files.exists(hold::FLAG), fault.is_some());
+    }
+}
+
+#[tokio::test]
+async fn a_held_node_says_so_even_with_no_configuration() {
+    let mut bench = Bench::new();
+    bench.was_cloned_from("parent");
+    bench.scratch.write(hold::FLAG, "kubelet.service");
+    bench.scratch.write("/etc/joinagent/config.yaml", "");
+    assert_eq!(bench.identify().await, Some(Code::IdentityChanged));
+}
+
+#[tokio::test]
+async fn the_sealed_template_idles_and_its_name_is_no_clones() {
+    let mut bench = Bench::new();
+    bench.scratch.write("/run/systemd/system/booted", "");
+    for unit in ["joinagent.service", "k3s-agent.service", "rke2-agent.service"] {
+        bench.scratch.unit(unit, "inactive", "disabled");
+    }
+    crate::template::seal::seal(&bench.scratch.host, false).await.unwrap();
+    assert_eq!(bench.agent.run(Stage::Config).await, Outcome::Idle);
+    assert_eq!(
+        status_file::read(&bench.scratch.host.files).unwrap().warnings[0].code,
+        Code::TemplateUnsealed
+    );
+
+    bench.scratch.write("/sys/class/dmi/id/product_uuid", OTHER_UUID);
+    assert_eq!(bench.identify().await, Some(Code::HostnameDrift));
+    bench.configure("node: {name: worker-1}");
+    assert_eq!(bench.identify().await, None);
 }

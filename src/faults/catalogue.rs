@@ -97,9 +97,12 @@ catalogue! {
         "The name is not a valid Kubernetes node name",
         "Set node.name to at most 63 lower-case letters, digits, dashes and dots.";
     MachineIdCloned = "machine-id-cloned", Identity, retryable: false,
-        repair: OptIn("Makes a new id; the DHCP address may change."),
+        repair: Default("At boot, before the network starts, joinagent-early.service makes a new id."),
         "The machine-id was copied from another machine",
-        "Empty it in the template (truncate -s 0 /etc/machine-id), and here: rm -f /etc/machine-id /var/lib/dbus/machine-id && systemd-machine-id-setup && reboot";
+        "Seal the template. Here, have it renewed at the next boot; the DHCP address may change: systemctl enable joinagent-early && reboot";
+    TemplateUnsealed = "template-unsealed", Config, retryable: false, repair: None,
+        "The sealed template has been booted, and holds a machine-id again",
+        "Make this machine an ordinary one with `joinagent seal --undo`, or before cloning it again: joinagent seal";
     StaleClusterState = "stale-cluster-state", Identity, retryable: false,
         repair: OptIn("Moves the files aside. Files proven to be another node's are moved without the opt-in."),
         "The machine holds files from another join",

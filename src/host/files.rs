@@ -133,6 +133,15 @@ impl Files {
         Ok(true)
     }
 
+    /// Copies a program from outside the root, and says whether that changed anything.
+    pub fn install_program(&self, source: &Path, path: &str) -> Result<bool, HostError> {
+        let program = fs::read(source).map_err(HostError::file("read", &source.to_string_lossy()))?;
+        if self.read_up_to(path, program.len() + 1)?.as_ref() == Some(&program) {
+            return Ok(false);
+        }
+        replace(&self.locate(path), &program, 0o755).map(|()| true).map_err(HostError::file("write", path))
+    }
+
     /// Replaces somebody else's file after backing it up. `PRIVATE` also takes others' access away.
     pub fn rewrite(&self, path: &str, content: impl AsRef<[u8]>, mode: u32) -> Result<bool, HostError> {
         if let Some(old) = self.read_bytes(path)?.filter(|old| old != content.as_ref()) {

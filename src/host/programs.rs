@@ -65,6 +65,13 @@ pub fn last(lines: &[String], count: usize) -> &[String] {
     &lines[lines.len().saturating_sub(count)..]
 }
 
+/// Where a program is installed: some systems keep `/usr` read-only.
+pub fn bin_dir(files: &Files) -> &'static str {
+    let is_writable =
+        nix::unistd::access(&files.locate("/usr/local/bin"), nix::unistd::AccessFlags::W_OK).is_ok();
+    if is_writable { "/usr/local/bin" } else { "/opt/bin" }
+}
+
 /// The path of a program. The service's `PATH` lacks directories where people put these.
 pub fn find(files: &Files, name: &str) -> Option<String> {
     let is_program = |path: &String| {

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-pub(super) use discovery::split_token;
+pub use discovery::split_token;
 
 use super::{Cluster, Job, Layout, Phase, ServerFacts, credentials, diagnose};
 use crate::bootstrap::Outcome;
@@ -50,6 +50,7 @@ impl Cluster for Kubeadm {
             kubeconfig: KUBECONFIG.to_owned(),
             join_files: obstacles.iter().cloned().chain(others).collect(),
             obstacles: obstacles.into(),
+            node_files: Vec::new(),
             data_dir: "/var/lib/containerd".to_owned(),
             ports: vec![10248, 10250, 10256],
         }

@@ -8,7 +8,7 @@ use crate::config::Distribution;
 use crate::faults::{Code, Fault};
 use crate::host::{Files, PRIVATE, PUBLIC};
 
-const DROP_IN: &str = "config.yaml.d/50-joinagent.yaml";
+pub const DROP_IN: &str = "config.yaml.d/50-joinagent.yaml";
 /// A plain key would discard the user's items.
 const APPENDED: [&str; 3] = ["node-label", "node-taint", "kubelet-arg"];
 const FIRST_WITH_KUBELET_DROP_INS: (u64, u64) = (1, 32);

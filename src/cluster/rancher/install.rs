@@ -77,9 +77,7 @@ fn listed_checksum(list: &str, artifact: &str) -> Option<String> {
 }
 
 fn bin_dir(job: &Job) -> Result<String, HostError> {
-    let is_writable =
-        |dir: &str| nix::unistd::access(&job.host.files.locate(dir), nix::unistd::AccessFlags::W_OK).is_ok();
-    let default = if is_writable("/usr/local/bin") { "/usr/local/bin" } else { "/opt/bin" };
+    let default = programs::bin_dir(&job.host.files);
     let dir = job.settings.install.bin_dir.as_ref().map_or(default, |dir| dir.0.as_str());
     if !job.host.files.exists(dir) {
         job.host.files.create_dir(dir, 0o755)?;

@@ -67,6 +67,11 @@ impl Cluster for Rancher {
             kubeconfig: format!("{agent}/kubelet.kubeconfig"),
             join_files: files.list(&agent).into_iter().filter(is_credential).chain(balancers).collect(),
             obstacles: vec![format!("{agent}/client-kubelet.crt")],
+            node_files: vec![
+                self.token_file(),
+                format!("{}/{}", self.config_dir(), agent_config::DROP_IN),
+                format!("{agent}/node-password.txt"),
+            ],
             data_dir,
             ports,
         }

@@ -1,5 +1,6 @@
 //! A real control plane: etcd, the API server and the controller manager, set up by kubeadm.
 
+mod audit;
 mod objects;
 mod servers;
 mod token;
@@ -53,7 +54,7 @@ impl Cluster {
     /// Returns once the API server is ready. The controller manager starts with it, to skip its back-off.
     pub fn start_api_server(&self) -> Result {
         let log = self.artefacts.join("kube-apiserver.log");
-        let mut api_server = Daemon::start(&mut servers::api_server(&self.assets), &log)?;
+        let mut api_server = Daemon::start(servers::api_server(&self.assets).args(audit::flags()?), &log)?;
         let readiness = || {
             api_server.ensure_running()?;
             self.kubectl(&["get", "--raw", "/readyz"])

@@ -17,7 +17,6 @@ pub(crate) mod name_and_swap;
 mod path_faults;
 mod private_only;
 mod rejected_password;
-mod restored_disk;
 mod rke2_healthy;
 mod runtime_faults;
 mod same_name;
@@ -69,5 +68,4 @@ const JOINS: &[Scenario] = &[
     Scenario { name: "k3s-faults", in_ci: false, run: k3s_faults::run },
     Scenario { name: "unfit-machine", in_ci: false, run: unfit_machine::run },
     Scenario { name: "ipv6-only", in_ci: false, run: ipv6_only::run },
-    Scenario { name: "restored-disk", in_ci: false, run: restored_disk::run },
 ];

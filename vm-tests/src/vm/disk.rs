@@ -10,7 +10,7 @@ use crate::process::{command, outputs, read, run, run_with_input, write};
 use crate::setup::{Assets, repository};
 use crate::{Error, Result};
 
-const AGENT_UNITS: [&str; 1] = ["joinagent.service"];
+const AGENT_UNITS: [&str; 2] = ["joinagent.service", "joinagent-early.service"];
 const MIB: u64 = 1 << 20;
 /// These two follow the partition table that `template/build.sh` writes.
 const ROOT_START: u64 = MIB;

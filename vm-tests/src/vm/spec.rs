@@ -107,6 +107,19 @@ impl VmSpec {
         Self { drive: Some(Drive { label: label.into(), files }), ..self }
     }
 
+    /// What kubeadm's manual has people do to a template, so that a bare `kubeadm join` works.
+    pub fn prepared_for_kubeadm(self) -> Self {
+        let containerd = "version = 2\n\
+            [plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\nruntime_type = 'io.containerd.runc.v2'\n\
+            options = {SystemdCgroup = true}\n";
+        self.file("/etc/modules-load.d/k8s.conf", "overlay\nbr_netfilter\n")
+            .file(
+                "/etc/sysctl.d/k8s.conf",
+                "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\n",
+            )
+            .file("/etc/containerd/config.toml", containerd)
+    }
+
     /// Leaves joinagent and its units out, as on a stock image.
     pub fn without_agent(self) -> Self {
         Self { has_agent: false, ..self }
@@ -179,6 +192,12 @@ impl VmSpec {
     /// Boots with no NIC, until `Vm::plug_nic`.
     pub fn late_nic(self) -> Self {
         Self { nic_at_boot: false, ..self }
+    }
+
+    /// Gives the VM's name in the SMBIOS serial, which is much quicker than cloud-init.
+    pub fn named_by_smbios(self) -> Self {
+        let serial = format!("type=1,serial=ds=nocloud;h={}", self.name);
+        self.qemu_arguments(&["-smbios", &serial])
     }
 
     pub fn kernel_argument(mut self, argument: &str) -> Self {

@@ -12,13 +12,11 @@ pub fn run(lab: &Lab) -> Result {
 
     let fault = vm.wait_for_fault("identity-changed")?;
     ensure!(fault.mentions(vm.uuid()), "the earlier machine is not named: {fault:#?}");
+    ensure!(vm.status()?.repaired("machine-id-cloned"), "no new machine-id is recorded");
+    ensure!(vm.read(machine_id)? != before.1, "the machine-id is the same");
+    ensure_eq!(vm.run("systemctl show --value --property InvocationID kubelet")?, "");
     vm.write("/etc/joinagent/config.d/restored.yaml", "repairs: {identity-changed: true}\n")?;
     ensure!(lab.wait_until_joined(&vm)?.repaired("identity-changed"), "the repair is not recorded");
-    vm.wait_for_warning("machine-id-cloned")?;
-    ensure_eq!((vm.read(certificate)?, vm.read(machine_id)?), before);
-
-    vm.write("/etc/joinagent/config.d/id.yaml", "repairs: {machine-id-cloned: true}\nguard: repair\n")?;
-    vm.wait_for_status("a new machine-id", |status| status.repaired("machine-id-cloned"))?;
-    ensure!(vm.read(machine_id)? != before.1, "the machine-id is the same");
+    ensure_eq!(vm.read(certificate)?, before.0);
     Ok(())
 }

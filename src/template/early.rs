@@ -1,0 +1,73 @@
+//! The work of `joinagent-early.service`: offline, before the network and any node unit.
+
+use super::{Seal, TemplateError, hold, node_files};
+use crate::checks::machine_id;
+use crate::cluster::{self, credentials};
+use crate::config::Settings;
+use crate::daemon::saved::{Progress, Saved};
+use crate::faults::Code;
+use crate::host::{Files, PRIVATE, kernel};
+use crate::platform::config_files::Layers;
+use crate::status::Repair;
+
+/// For the daemon, which puts them in the status.
+const REPAIRS: &str = "/run/joinagent/early-repairs.json";
+
+/// Returns what it did, a line each.
+pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
+    super::require_system(files)?;
+    let seal = Seal::load(files).map_err(TemplateError::State)?;
+    if cluster::control_plane_marker(files).is_some() || seal.is_some_and(|seal| seal.is_template(files)) {
+        return Ok(Vec::new());
+    }
+    let settings = Layers::All.merge(files).map(|merged| merged.settings).ok();
+    let mut done = Vec::new();
+    if let Some(unit) = unit_with_anothers_credentials(files, &settings.clone().unwrap_or_default())? {
+        hold::place(files, &unit).await?;
+        done.push(format!("{unit} is held back: its credentials are another machine's"));
+    }
+    // Unreadable settings may have turned the repair off.
+    if machine_id::copied_from(files).is_some()
+        && settings.is_some_and(|it| it.allows_repair(Code::MachineIdCloned))
+    {
+        machine_id::replace(files, &kernel::random_hex::<16>()?)?;
+        let repair = Repair::new(Code::MachineIdCloned, "made a new machine-id before the network started");
+        files.write(REPAIRS, serde_json::json!([repair]).to_string(), PRIVATE)?;
+        // journald keeps the id that it started with, and journalctl looks only under the new one.
+        hold::systemctl(files, &["--no-block", "restart", "systemd-journald.service"]).await?;
+        done.push(repair.summary);
+    }
+    machine_id::record(files)?;
+    Ok(done)
+}
+
+/// Each is given out once.
+pub fn take_repairs(files: &Files) -> Vec<Repair> {
+    let Some(text) = files.peek(REPAIRS) else { return Vec::new() };
+    let _ = files.remove(REPAIRS);
+    serde_json::from_str(&text).unwrap_or_default()
+}
+
+fn unit_with_anothers_credentials(
+    files: &Files,
+    settings: &Settings,
+) -> Result<Option<String>, TemplateError> {
+    let layouts = node_files::layouts(files, settings);
+    let has_begun = |saved: &Saved| saved.progress >= Progress::Joining;
+    // The parent may have been joined by other means. Saved, that outlasts this boot.
+    if !Saved::load(files).map_err(TemplateError::State)?.as_ref().is_some_and(has_begun)
+        && let Some(parent) = machine_id::other_machine_of_last_boot(files)
+        && let Some((distribution, own)) =
+            layouts.iter().find_map(|(of, layout)| Some((*of, credentials::read(files, &layout.kubeconfig)?)))
+    {
+        Saved::adopted(files, parent, distribution, &own.name).store(files)?;
+    }
+    let Some(parent) = Saved::load_anothers(files).map_err(TemplateError::State)?.filter(has_begun) else {
+        return Ok(None);
+    };
+    let layout = layouts.into_iter().find(|(of, _)| Some(*of) == parent.distribution).map(|(_, it)| it);
+    // Credentials for another name were made here since, by hand.
+    let is_parents =
+        |path: &str| credentials::read(files, path).is_none_or(|own| Some(own.name) == parent.node_name());
+    Ok(layout.filter(|layout| is_parents(&layout.kubeconfig)).map(|layout| layout.unit))
+}

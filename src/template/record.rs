@@ -1,0 +1,66 @@
+//! What `seal` leaves for the template's next boot and for its clones.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::units::Link;
+use crate::bootstrap::identity::MachineIdentity;
+use crate::config::Settings;
+use crate::daemon::saved;
+use crate::faults::{Code, Fault};
+use crate::host::{Files, HostError};
+use crate::platform;
+
+/// Apart from the saved state, which each clone replaces with its own.
+pub(super) const PATH: &str = "/var/lib/joinagent/seal.json";
+
+#[derive(Serialize, Deserialize)]
+pub struct Seal {
+    format: u64,
+    /// Unknown for an image that was sealed from outside.
+    pub(super) template: Option<MachineIdentity>,
+    /// The template's names, which no clone takes for its own.
+    pub(super) names: BTreeSet<String>,
+    /// This and the rest is what `--undo` puts back.
+    pub(super) disabled: Vec<Link>,
+    pub(super) machine_id: Option<String>,
+    pub(super) agent_was_running: bool,
+}
+
+impl Seal {
+    pub(super) fn new() -> Seal {
+        Seal {
+            format: saved::FORMAT,
+            template: None,
+            names: BTreeSet::new(),
+            disabled: Vec::new(),
+            machine_id: None,
+            agent_was_running: false,
+        }
+    }
+
+    pub fn load(files: &Files) -> Result<Option<Seal>, Fault> {
+        saved::read(files, PATH, "Restore it, or move it away, and seal the template again")
+    }
+
+    pub(super) fn store(&self, files: &Files) -> Result<(), HostError> {
+        saved::write(files, PATH, self)
+    }
+
+    /// Whether this is the very machine that was sealed.
+    pub fn is_template(&self, files: &Files) -> bool {
+        self.template.as_ref().is_some_and(|template| template.matches(&platform::identity(files)))
+    }
+
+    pub fn refuse_names(&self, settings: &mut Settings) {
+        settings.node.refuse_names.0.extend(self.names.iter().cloned());
+    }
+
+    pub fn booted_again() -> Fault {
+        Fault::new(
+            Code::TemplateUnsealed,
+            "the template has been booted since it was sealed, and needs sealing again",
+        )
+    }
+}

@@ -1,0 +1,160 @@
+//! Turns a machine or an image into a template, and back.
+
+use std::time::Duration;
+
+use super::units::{self, AGENT};
+use super::{Seal, TemplateError, node_files, record};
+use crate::bootstrap::identity::MachineIdentity;
+use crate::checks::{CLOUD_INIT_DROP_IN, machine_id};
+use crate::cluster;
+use crate::config::Settings;
+use crate::daemon::saved::{Progress, Saved};
+use crate::host::lock::{self, Lock};
+use crate::host::systemd::Verb;
+use crate::host::{Files, Host, HostError, STATE_DIR, kernel};
+use crate::platform::{self, config_files::Layers};
+
+const PATIENCE: Duration = Duration::from_secs(100);
+
+pub enum Outcome {
+    /// What was done, a line each.
+    Changed(Vec<String>),
+    /// Clones inherit the `runcmd` that sealed their template.
+    IsClone,
+    IsNotSealed,
+}
+
+fn is_clone(host: &Host, seal: &Seal) -> bool {
+    units::is_booted(host) && !seal.is_template(&host.files)
+}
+
+pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
+    let files = &host.files;
+    super::require_system(files)?;
+    let earlier = if force {
+        Seal::load(files).unwrap_or_default()
+    } else {
+        Seal::load(files).map_err(TemplateError::State)?
+    };
+    if !force && earlier.as_ref().is_some_and(|seal| is_clone(host, seal)) {
+        return Ok(Outcome::IsClone);
+    }
+    if let Some(marker) = cluster::control_plane_marker(files) {
+        return Err(TemplateError::ControlPlane(marker));
+    }
+    let settings = Layers::All.merge(files).map(|merged| merged.settings).unwrap_or_default();
+    let permit = || if force { Ok(()) } else { refuse_a_node(files, &settings) };
+    permit()?;
+    let agent_was_running = stop(host, AGENT).await?;
+    let _locks = exclude_others(host).await?;
+    // The daemon may have begun to join in the meantime.
+    if let Err(refusal) = permit() {
+        if agent_was_running {
+            host.systemd.ask(Verb::Start, AGENT).await?;
+        }
+        return Err(refusal);
+    }
+
+    let mut seal = earlier.unwrap_or_else(Seal::new);
+    seal.agent_was_running |= agent_was_running;
+    seal.machine_id = machine_id::current(files).or(seal.machine_id);
+    seal.names.extend(own_names(host));
+    if units::is_booted(host) {
+        seal.template = Some(platform::identity(files)).filter(|it| *it != MachineIdentity::default());
+    }
+    let node_units = node_files::layouts(files, &settings).map(|(_, layout)| layout.unit);
+    let links: Vec<_> = node_units.iter().flat_map(|unit| units::links(files, unit)).collect();
+    seal.disabled.retain(|link| !links.contains(link));
+    seal.disabled.extend(links.iter().cloned());
+    // First, so that a run that is cut short can be undone or repeated.
+    seal.store(files)?;
+
+    let mut done = Vec::new();
+    for link in &links {
+        files.remove(&link.path)?;
+        done.push(format!("disabled {}", link.path.rsplit('/').next().unwrap_or_default()));
+    }
+    for unit in &node_units {
+        stop(host, unit).await?;
+    }
+    let own_state = files.list(STATE_DIR).into_iter().filter(|path| path != record::PATH);
+    let pinned_name = Some(CLOUD_INIT_DROP_IN.to_owned()).filter(|path| files.exists(path));
+    for path in node_files::credentials(files, &settings).into_iter().chain(pinned_name).chain(own_state) {
+        files.remove(&path)?;
+        done.push(format!("deleted {path}"));
+    }
+    machine_id::clear(files)?;
+    done.push("emptied /etc/machine-id".to_owned());
+    ["/etc", STATE_DIR].iter().try_for_each(|dir| files.flush(dir))?;
+    Ok(Outcome::Changed(done))
+}
+
+/// Deleted files do not come back.
+pub async fn undo(host: &Host) -> Result<Outcome, TemplateError> {
+    let files = &host.files;
+    super::require_system(files)?;
+    let seal = match Seal::load(files).map_err(TemplateError::State)? {
+        None => return Ok(Outcome::IsNotSealed),
+        Some(seal) if is_clone(host, &seal) => return Ok(Outcome::IsClone),
+        Some(seal) => seal,
+    };
+    let should_run = stop(host, AGENT).await? || (seal.agent_was_running && units::is_booted(host));
+    let locks = exclude_others(host).await?;
+    let mut done = Vec::new();
+    for link in &seal.disabled {
+        link.create(files)?;
+        done.push(format!("enabled {}", link.path.rsplit('/').next().unwrap_or_default()));
+    }
+    if let (Some(id), None) = (&seal.machine_id, machine_id::current(files)) {
+        machine_id::set(files, id)?;
+        done.push("restored /etc/machine-id".to_owned());
+    }
+    files.remove(record::PATH)?;
+    drop(locks);
+    if should_run {
+        host.systemd.ask(Verb::Start, AGENT).await?;
+        done.push(format!("started {AGENT}"));
+    }
+    Ok(Outcome::Changed(done))
+}
+
+fn refuse_a_node(files: &Files, settings: &Settings) -> Result<(), TemplateError> {
+    let saved = Saved::load(files).map_err(TemplateError::State)?;
+    if let Some(name) = saved.filter(|it| it.progress >= Progress::Joining).and_then(|it| it.node_name()) {
+        return Err(TemplateError::Joined(format!("as {name}")));
+    }
+    let mut obstacles = node_files::layouts(files, settings).into_iter().flat_map(|(_, it)| it.obstacles);
+    obstacles
+        .find(|path| files.exists(path))
+        .map_or(Ok(()), |path| Err(TemplateError::Joined(format!("{path} exists"))))
+}
+
+/// In a chroot, the kernel's and the platform's names are the builder's.
+fn own_names(host: &Host) -> Vec<String> {
+    let files = &host.files;
+    let mut names = vec![crate::checks::static_host_name(files)];
+    if units::is_booted(host) {
+        names.push(kernel::host_name(files));
+        names.extend(platform::names(files).into_iter().map(|candidate| candidate.name));
+    }
+    let with_short_form = |name: String| [name.split('.').next().unwrap_or_default().to_owned(), name];
+    names.into_iter().flat_map(with_short_form).filter(|name| !name.is_empty()).collect()
+}
+
+/// Says whether the unit was running.
+async fn stop(host: &Host, unit: &str) -> Result<bool, HostError> {
+    if !units::is_booted(host) || host.systemd.unit(unit).await?.is_stopped() {
+        return Ok(false);
+    }
+    host.systemd.complete(Verb::Stop, unit, PATIENCE).await.map(|_| true)
+}
+
+/// Nothing else can run in an image, and its `/run` is to stay empty.
+async fn exclude_others(host: &Host) -> Result<Vec<Lock>, TemplateError> {
+    if !units::is_booted(host) {
+        return Ok(Vec::new());
+    }
+    let daemon = lock::only_daemon(&host.files)?.ok_or(TemplateError::Busy)?;
+    let changes = tokio::time::timeout(PATIENCE, lock::for_changes(&host.files)).await;
+    Ok(vec![daemon, changes.map_err(|_| TemplateError::Busy)??])
+}

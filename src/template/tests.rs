@@ -1,0 +1,240 @@
+use super::hazards::Kind;
+use super::seal::Outcome;
+use super::*;
+use crate::checks::machine_id;
+use crate::config::Distribution;
+use crate::daemon::saved::Saved;
+use crate::faults::Code;
+use crate::host::fake::Scratch;
+use crate::kube::fake::Authority;
+use crate::platform;
+
+const UUID_FILE: &str = "/sys/class/dmi/id/product_uuid";
+const PARENT: &str = "00112233-4455-6677-8899-aabbccddeeff";
+const CLONE: &str = "ff112233-4455-6677-8899-aabbccddeeff";
+const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+const KUBELET_LINK: &str = "/etc/systemd/system/multi-user.target.wants/kubelet.service";
+
+/// A kubeadm worker's disk with joinagent set up, before any join.
+async fn image() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("/etc/hostname", "golden.lan\n");
+    scratch.write("/etc/machine-id", "the-templates\n");
+    scratch.write("/var/lib/dbus/machine-id", "the-templates\n");
+    scratch.host.files.symlink("/lib/systemd/system/kubelet.service", KUBELET_LINK).unwrap();
+    ["kubeadm", "kubelet", "containerd", "qemu-ga"].iter().for_each(|name| scratch.program(name, ""));
+    scratch.program("systemctl", "echo \"$@\" >>systemctl-calls");
+    scratch.write("/download", "the program");
+    setup::install(&scratch.host, &scratch.host.files.locate("/download"), None).await.unwrap();
+    scratch
+}
+
+async fn booted() -> Scratch {
+    let scratch = image().await;
+    scratch.host.files.create_dir("/run/systemd/system", 0o755).unwrap();
+    scratch.write(UUID_FILE, PARENT);
+    scratch.write("/proc/sys/kernel/hostname", "golden");
+    for unit in ["kubelet.service", "k3s-agent.service", "rke2-agent.service", units::AGENT] {
+        scratch.unit(unit, "inactive", "enabled");
+    }
+    scratch
+}
+
+fn give_credentials(scratch: &Scratch, name: &str) {
+    let authority = Authority::new("ca", None);
+    let own = authority.issue(&format!("system:node:{name}"));
+    scratch.write("/etc/kubernetes/pki/ca.crt", &authority.pem());
+    scratch.write("/var/lib/kubelet/pki/client.pem", &(own.certificate.pem() + &own.key.serialize_pem()));
+    let cluster = "{server: 'https://127.0.0.1:1', certificate-authority: /etc/kubernetes/pki/ca.crt}";
+    let user =
+        "{client-certificate: /var/lib/kubelet/pki/client.pem, client-key: /var/lib/kubelet/pki/client.pem}";
+    scratch.write(KUBECONFIG, &format!("{{clusters: [{{cluster: {cluster}}}], users: [{{user: {user}}}]}}"));
+}
+
+fn kinds(scratch: &Scratch) -> Vec<Kind> {
+    hazards::find(&scratch.host.files).unwrap().iter().map(|hazard| hazard.kind).collect()
+}
+
+#[tokio::test]
+async fn sealing_an_image_cures_its_hazards_and_can_be_undone() {
+    let scratch = image().await;
+    let files = &scratch.host.files;
+    scratch.write("/etc/rancher/node/password", "baked");
+    scratch.write("/var/lib/joinagent/backups/etc/hosts.1", "");
+    scratch.write("/var/lib/joinagent/reports/queue", "");
+    assert_eq!(kinds(&scratch), [Kind::NodeCredentials, Kind::MachineId, Kind::UnitEnabled]);
+    for _ in 0..2 {
+        assert!(matches!(seal::seal(&scratch.host, false).await, Ok(Outcome::Changed(_))));
+        assert_eq!(kinds(&scratch), []);
+    }
+    assert_eq!(files.list("/var/lib/joinagent"), [record::PATH]);
+    assert_eq!((scratch.read("/etc/machine-id").as_str(), files.exists("/run")), ("", false));
+    assert_eq!(Vec::from_iter(Seal::load(files).unwrap().unwrap().names), ["golden", "golden.lan"]);
+
+    assert!(matches!(seal::undo(&scratch.host).await, Ok(Outcome::Changed(_))));
+    assert_eq!(scratch.read("/etc/machine-id"), "the-templates\n");
+    assert_eq!(
+        files.entry(KUBELET_LINK).read_link().unwrap().as_os_str(),
+        "/lib/systemd/system/kubelet.service"
+    );
+    assert!(matches!(seal::undo(&scratch.host).await, Ok(Outcome::IsNotSealed)));
+}
+
+#[tokio::test]
+async fn a_joined_node_is_sealed_only_by_force_and_a_control_plane_never() {
+    let scratch = booted().await;
+    give_credentials(&scratch, "worker-1");
+    [units::AGENT, "kubelet.service"].iter().for_each(|unit| scratch.unit(unit, "active", "enabled"));
+    assert!(matches!(seal::seal(&scratch.host, false).await, Err(TemplateError::Joined(_))));
+    scratch.write("/etc/kubernetes/pki/ca.key", "");
+    assert!(matches!(seal::seal(&scratch.host, true).await, Err(TemplateError::ControlPlane(_))));
+    assert!(scratch.requests().is_empty() && scratch.host.files.exists(KUBECONFIG));
+
+    scratch.host.files.remove("/etc/kubernetes/pki/ca.key").unwrap();
+    seal::seal(&scratch.host, true).await.unwrap();
+    assert_eq!(scratch.requests(), ["Stop joinagent.service", "Stop kubelet.service"]);
+    assert_eq!(kinds(&scratch), []);
+}
+
+#[tokio::test]
+async fn on_a_clone_neither_seal_nor_undo_does_anything() {
+    let scratch = booted().await;
+    seal::seal(&scratch.host, false).await.unwrap();
+    scratch.write(UUID_FILE, CLONE);
+    scratch.write("/etc/machine-id", "the-clones\n");
+    give_credentials(&scratch, "worker-1");
+    assert!(matches!(seal::seal(&scratch.host, false).await, Ok(Outcome::IsClone)));
+    assert!(matches!(seal::undo(&scratch.host).await, Ok(Outcome::IsClone)));
+    assert_eq!(kinds(&scratch), [Kind::NodeCredentials, Kind::MachineId]);
+    seal::seal(&scratch.host, true).await.unwrap();
+    assert!(Seal::load(&scratch.host.files).unwrap().unwrap().is_template(&scratch.host.files));
+}
+
+#[tokio::test]
+async fn each_hazard_is_found_and_no_look_alike() {
+    let (config, user_data) = ("/etc/joinagent/config.yaml", "/var/lib/cloud/instance/cloud-config.txt");
+    let k3s_bootstrap = format!(
+        "cluster: {{distribution: kubeadm, token: 'K10{}::abcdef.0123456789abcdef'}}",
+        "a".repeat(64)
+    );
+    for (path, text, expected) in [
+        (user_data, "hostname: golden\nruncmd: [reboot]", Some(Kind::FixedName)),
+        (user_data, "hostname: golden\nmanage_etc_hosts: true\nfqdn: golden.lan", None),
+        ("/etc/cloud/cloud.cfg.d/name.cfg", "hostname: golden", Some(Kind::FixedName)),
+        ("/var/lib/cloud/seed/nocloud/meta-data", "local-hostname: golden", Some(Kind::FixedName)),
+        (config, "node: {name: golden}", Some(Kind::FixedName)),
+        ("/etc/cloud/cloud.cfg.d/keep.cfg", "preserve_hostname: yes", Some(Kind::PreserveHostname)),
+        ("/etc/cloud/cloud.cfg", "preserve_hostname: false", None),
+        (config, "cluster: {token: abcdef.0123456789abcdef}", Some(Kind::TokenExpires)),
+        (config, &k3s_bootstrap, Some(Kind::TokenExpires)),
+        (config, "cluster: {token_file: /token}", Some(Kind::TokenExpires)),
+        (config, "cluster: {token: a-lasting-password}", None),
+        (config, "cluster: {distribution: k3s}", Some(Kind::ProgramMissing)),
+        (config, "{cluster: {distribution: k3s}, install: {version: server}}", None),
+        (config, "clutser: {}", Some(Kind::ConfigInvalid)),
+        ("/etc/sysconfig/qemu-ga", "BLOCK_RPCS=guest-file-read", Some(Kind::GuestAgent)),
+        ("/usr/bin/qemu-ga", "", Some(Kind::GuestAgent)),
+        ("/usr/bin/containerd", "", Some(Kind::ProgramMissing)),
+        ("/etc/systemd/system/sysinit.target.wants", "", Some(Kind::AgentDisabled)),
+    ] {
+        let scratch = image().await;
+        seal::seal(&scratch.host, false).await.unwrap();
+        scratch.write("/token", "abcdef.0123456789abcdef\r\n");
+        if text.is_empty() {
+            scratch.host.files.remove(path).unwrap()
+        } else {
+            scratch.write(path, text)
+        }
+        assert_eq!(kinds(&scratch), Vec::from_iter(expected), "{path}: {text}");
+        assert!(!format!("{:?}", hazards::find(&scratch.host.files)).contains("0123456789abcdef"));
+    }
+}
+
+#[tokio::test]
+async fn setup_points_the_units_at_the_program_and_leaves_a_package_alone() {
+    let scratch = booted().await;
+    let (host, source) = (&scratch.host, scratch.host.files.locate("/download"));
+    assert_eq!(
+        (scratch.read("/opt/bin/joinagent").as_str(), scratch.mode("/opt/bin/joinagent")),
+        ("the program", 0o755)
+    );
+    assert!(
+        scratch
+            .read("/etc/systemd/system/sysinit.target.wants/joinagent-early.service")
+            .contains("ExecStart=/opt/bin/joinagent early")
+    );
+    scratch.unit(units::AGENT, "active", "enabled");
+    let restarts = || scratch.requests().iter().filter(|it| it.starts_with("Restart")).count();
+    setup::install(host, &source, None).await.unwrap();
+    assert_eq!(restarts(), 0);
+    scratch.write("/download", "a newer program");
+    setup::install(host, &source, None).await.unwrap();
+    assert_eq!(restarts(), 1);
+
+    assert!(matches!(
+        setup::install(host, &source, Some("/opt/a b%n")).await,
+        Err(TemplateError::OddPath(_))
+    ));
+    scratch.write("/usr/lib/systemd/system/joinagent.service", "");
+    assert!(matches!(setup::install(host, &source, None).await, Err(TemplateError::Packaged(_))));
+}
+
+#[tokio::test]
+async fn a_clone_of_a_node_is_held_at_every_boot_and_gets_one_new_machine_id() {
+    for was_joined_by_hand in [false, true] {
+        let scratch = booted().await;
+        let files = &scratch.host.files;
+        give_credentials(&scratch, "parent");
+        if !was_joined_by_hand {
+            Saved::adopted(files, platform::identity(files), Distribution::Kubeadm, "parent")
+                .store(files)
+                .unwrap();
+        }
+        assert!(early::run(files).await.unwrap().is_empty());
+
+        scratch.write(UUID_FILE, CLONE);
+        for repairs in [vec![Code::MachineIdCloned], vec![]] {
+            early::run(files).await.unwrap();
+            assert_eq!(hold::unit(files).as_deref(), Some("kubelet.service"));
+            assert_eq!(early::take_repairs(files).iter().map(|it| it.code).collect::<Vec<_>>(), repairs);
+            hold::release(files).unwrap();
+        }
+        assert_eq!(
+            scratch.read("/systemctl-calls"),
+            "daemon-reload\n--no-block restart systemd-journald.service\ndaemon-reload\n"
+        );
+        assert_eq!(machine_id::current(files).unwrap().len(), 32);
+        assert_eq!(scratch.read("/var/lib/dbus/machine-id"), scratch.read("/etc/machine-id"));
+
+        give_credentials(&scratch, "joined-here-by-hand");
+        assert!(early::run(files).await.unwrap().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn the_early_unit_changes_nothing_when_told_not_to_or_in_doubt() {
+    for (path, text) in [
+        ("/etc/joinagent/config.yaml", "repairs: {machine-id-cloned: false}"),
+        ("/etc/joinagent/config.yaml", "repairs: {"),
+        ("/var/lib/joinagent/state.json", "{"),
+        ("/var/lib/etcd/member", ""),
+    ] {
+        let scratch = booted().await;
+        early::run(&scratch.host.files).await.unwrap();
+        scratch.write(UUID_FILE, CLONE);
+        scratch.write(path, text);
+        let _ = early::run(&scratch.host.files).await;
+        assert_eq!(scratch.read("/etc/machine-id"), "the-templates\n", "{path}: {text}");
+    }
+}
+
+#[tokio::test]
+async fn a_clone_that_was_joined_by_hand_after_its_first_boot_is_not_held() {
+    let scratch = booted().await;
+    scratch.write("/etc/joinagent/config.yaml", "repairs: {machine-id-cloned: false}");
+    early::run(&scratch.host.files).await.unwrap();
+    scratch.write(UUID_FILE, CLONE);
+    early::run(&scratch.host.files).await.unwrap();
+    give_credentials(&scratch, "its-own");
+    assert!(early::run(&scratch.host.files).await.unwrap().is_empty());
+}

@@ -1,0 +1,42 @@
+//! Units as files and links, which also works on an image that is not running.
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::{Files, Host, HostError};
+
+pub const DIR: &str = "/etc/systemd/system";
+pub const AGENT: &str = "joinagent.service";
+pub const EARLY: &str = "joinagent-early.service";
+
+/// One of the links that enable a unit.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub path: String,
+    target: String,
+}
+
+impl Link {
+    pub fn new(wanted_by: &str, unit: &str) -> Link {
+        Link { path: format!("{DIR}/{wanted_by}.wants/{unit}"), target: format!("{DIR}/{unit}") }
+    }
+
+    pub fn create(&self, files: &Files) -> Result<(), HostError> {
+        files.remove(&self.path)?;
+        files.symlink(&self.target, &self.path)
+    }
+}
+
+pub fn links(files: &Files, unit: &str) -> Vec<Link> {
+    let dirs =
+        files.list(DIR).into_iter().filter(|dir| dir.ends_with(".wants") || dir.ends_with(".requires"));
+    let link = |path: String| {
+        let target = files.entry(&path).read_link().ok()?.to_str()?.to_owned();
+        Some(Link { path, target })
+    };
+    dirs.filter_map(|dir| link(format!("{dir}/{unit}"))).collect()
+}
+
+/// False for a mounted image, and in the chroot of an image builder.
+pub fn is_booted(host: &Host) -> bool {
+    host.files.exists("/run/systemd/system")
+}
