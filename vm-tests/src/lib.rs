@@ -3,6 +3,7 @@
 //! A scenario is a function of a [`Lab`]; `docs/lab.md` says how to write one.
 
 pub mod cluster;
+pub mod control;
 mod demo;
 pub mod error;
 mod lab;

@@ -1,17 +1,25 @@
-//! The control endpoint.
+//! The control endpoint, and the command that lists its machines.
+//!
+//! A report passes `connections`, `access` and `routes`, is read by `claim`, and is handed to the
+//! `store`'s thread. Once it is on disk, the `fleet` in memory shows it to the page and to `metrics`.
 
-use crate::cli::output::{Exit, Output};
+mod access;
+mod claim;
+mod connections;
+mod database;
+mod desk;
+mod fleet;
+mod intake;
+mod machines;
+mod metrics;
+mod page;
+mod problem;
+mod routes;
+mod runs;
+mod serve;
+mod store;
+mod tls;
+mod tokens;
 
-#[derive(clap::Args)]
-pub struct ServeArguments {}
-
-#[derive(clap::Args)]
-pub struct MachinesArguments {}
-
-pub async fn serve(_: &ServeArguments, out: Output) -> Exit {
-    out.error(Exit::WrongCall, "not available in this build")
-}
-
-pub async fn machines(_: &MachinesArguments, out: Output) -> Exit {
-    out.error(Exit::WrongCall, "not available in this build")
-}
+pub use machines::{MachinesArguments, machines};
+pub use serve::{ServeArguments, serve};

@@ -1,0 +1,134 @@
+//! Accepts connections, and bounds their number and how long each may dawdle.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::Router;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::tls::Tls;
+
+/// For each of: the TLS handshake, the wait for a request's head, and its body.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// After this, a connection may finish its request and no more. It bounds a client that reads slowly.
+const LONGEST_LIFE: Duration = Duration::from_secs(300);
+const LAST_REQUEST: Duration = Duration::from_secs(60);
+const LAST_REQUEST_AT_STOP: Duration = Duration::from_secs(5);
+/// No younger connection is closed to make room, so that a crowd of honest clients still gets served.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+const LARGEST_HEAD: usize = 32 << 10;
+
+struct Open {
+    peer: IpAddr,
+    accepted: Instant,
+    task: AbortHandle,
+}
+
+/// Serves until `stop`, and then lets the requests under way finish.
+pub async fn serve(
+    listener: TcpListener,
+    mut tls: Option<Tls>,
+    router: Router,
+    most: usize,
+    stop: impl Future<Output = ()>,
+) {
+    let (mut tasks, mut open) = (JoinSet::new(), Vec::new());
+    let (stopping, _) = watch::channel(());
+    let accepting = async {
+        loop {
+            let (stream, peer) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    // Probably out of file descriptors, before the cap was reached.
+                    let fewer = open.len().saturating_sub(8).max(1);
+                    make_room(&mut tasks, &mut open, fewer).await;
+                    sleep(Duration::from_millis(20)).await;
+                    continue;
+                }
+            };
+            make_room(&mut tasks, &mut open, most).await;
+            let acceptor = tls.as_mut().map(Tls::acceptor);
+            let task = tasks.spawn(greet(stream, acceptor, router.clone(), stopping.subscribe()));
+            open.push(Open { peer: peer.ip(), accepted: Instant::now(), task });
+        }
+    };
+    tokio::select! {
+        () = stop => {}
+        () = accepting => {}
+    }
+    drop((listener, stopping));
+    let _ = timeout(LAST_REQUEST_AT_STOP, async { while tasks.join_next().await.is_some() {} }).await;
+}
+
+/// Returns when fewer than `most` are open. Whoever holds the most connections loses the oldest.
+async fn make_room(tasks: &mut JoinSet<()>, open: &mut Vec<Open>, most: usize) {
+    loop {
+        while tasks.try_join_next().is_some() {}
+        open.retain(|connection| !connection.task.is_finished());
+        if open.len() < most {
+            return;
+        }
+        let Some(index) = first_of_the_greediest(open.iter().map(|connection| connection.peer)) else {
+            return;
+        };
+        tokio::select! {
+            _ = tasks.join_next() => {}
+            () = sleep_until(open[index].accepted + SHORTEST_LIFE) => open.remove(index).task.abort(),
+        }
+    }
+}
+
+fn first_of_the_greediest(mut peers: impl Iterator<Item = IpAddr> + Clone) -> Option<usize> {
+    let mut held = HashMap::<IpAddr, usize>::new();
+    peers.clone().for_each(|peer| *held.entry(peer).or_default() += 1);
+    let most = held.values().max();
+    peers.position(|peer| held.get(&peer) == most)
+}
+
+async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, stopping: watch::Receiver<()>) {
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return converse(stream, router, stopping).await };
+    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+        converse(stream, router, stopping).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    mut stopping: watch::Receiver<()>,
+) {
+    let connection = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_buf_size(LARGEST_HEAD)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    let mut connection = pin!(connection);
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = timeout(LONGEST_LIFE, stopping.changed()) => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = timeout(LAST_REQUEST, connection).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_with_one_connection_outlasts_a_client_with_many() {
+        let peers = |hosts: &'static [u8]| hosts.iter().map(|&host| IpAddr::from([192, 0, 2, host]));
+        assert_eq!(first_of_the_greediest(peers(&[1, 2, 3, 2])), Some(1));
+        assert_eq!(first_of_the_greediest(peers(&[1, 2, 3])), Some(0));
+    }
+}

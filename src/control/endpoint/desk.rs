@@ -1,0 +1,44 @@
+//! Answers questions about names apart from the connections that ask them, so that a client that
+//! hangs up cannot leave a release half done.
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::control::names::{Names, Refusal};
+
+const MOST_AT_ONCE: usize = 64;
+
+pub enum Question {
+    LookUp { machine: String },
+    Release { machine: String, reported: Option<String> },
+}
+
+#[derive(Clone)]
+pub struct Desk(mpsc::Sender<(Question, oneshot::Sender<Result<String, Refusal>>)>);
+
+impl Desk {
+    /// The desk, and the future that has to run for it to answer.
+    pub fn open(names: &Names) -> (Desk, impl Future<Output = ()>) {
+        let (sender, mut questions) = mpsc::channel(MOST_AT_ONCE);
+        let desk = Desk(sender);
+        let answering = stream::poll_fn(move |context| questions.poll_recv(context)).for_each_concurrent(
+            MOST_AT_ONCE,
+            move |(question, reply)| async move {
+                let _ = reply.send(match question {
+                    Question::LookUp { machine } => names.look_up(&machine).await,
+                    Question::Release { machine, reported } => {
+                        names.release(&machine, reported.as_deref()).await
+                    }
+                });
+            },
+        );
+        (desk, answering)
+    }
+
+    pub async fn ask(&self, question: Question) -> Result<String, Refusal> {
+        let stopping = || Refusal::Unavailable("the endpoint is stopping".to_owned());
+        let (reply, answer) = oneshot::channel();
+        self.0.send((question, reply)).await.map_err(|_| stopping())?;
+        answer.await.map_err(|_| stopping())?
+    }
+}

@@ -1,0 +1,187 @@
+//! `machines`: an endpoint's fleet in a terminal.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use url::Url;
+
+use super::claim::Claim;
+use super::fleet::{STATES, Sighting, Standing, roughly};
+use super::tls::{self, TlsError};
+use super::tokens::{self, TokenError};
+
+use crate::cli::output::{Exit, Output};
+use crate::faults::printable;
+use crate::host::Host;
+use crate::host::download::DownloadError;
+
+const LARGEST_ANSWER: usize = 1 << 30;
+const SYSTEM_BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+
+#[derive(clap::Args)]
+pub struct MachinesArguments {
+    /// The control endpoint
+    #[arg(long, default_value = "http://127.0.0.1:8470")]
+    url: Url,
+    /// The file that holds the operator token
+    #[arg(long, alias = "operator-token-file", value_name = "FILE")]
+    #[arg(default_value = "/var/lib/joinagent-control/operator-token")]
+    token_file: PathBuf,
+    /// The CA of the endpoint's certificate, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Allow the token to be sent without TLS beyond loopback
+    #[arg(long)]
+    plain_http: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ListError {
+    #[error("--url must begin with https://, or with http:// on loopback or with --plain-http")]
+    Unprotected,
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("cannot ask the endpoint: {0}")]
+    Transport(DownloadError),
+    #[error("the endpoint answered {0}: {1}")]
+    Refused(reqwest::StatusCode, String),
+    #[error("the answer is not a list of machines: {0}")]
+    Nonsense(String),
+}
+
+impl From<reqwest::Error> for ListError {
+    fn from(error: reqwest::Error) -> ListError {
+        ListError::Transport(error.into())
+    }
+}
+
+pub async fn machines(arguments: &MachinesArguments, out: Output) -> Exit {
+    match fetch(arguments).await.and_then(by_urgency) {
+        Ok(fleet) if out.is_json => out.json(&fleet.iter().map(|(_, report)| report).collect::<Vec<_>>()),
+        Ok(fleet) => {
+            out.print(&table(&fleet.into_iter().map(|(sighting, _)| sighting).collect::<Vec<_>>(), out))
+        }
+        Err(error @ (ListError::Unprotected | ListError::Token(_) | ListError::Tls(_))) => {
+            return out.error(Exit::WrongCall, error);
+        }
+        Err(error) => return out.error(Exit::Failed, error),
+    }
+    Exit::Success
+}
+
+fn client(ca_file: Option<&Path>) -> Result<reqwest::Client, ListError> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(match ca_file {
+        Some(path) => tls::read_certificates(path)?,
+        None => {
+            SYSTEM_BUNDLES.iter().find_map(|it| tls::read_certificates(it.as_ref()).ok()).unwrap_or_default()
+        }
+    });
+    let config =
+        rustls::ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
+    let builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(
+            config.map_err(TlsError::from)?.with_root_certificates(roots).with_no_client_auth(),
+        )
+        .dns_resolver(Arc::new(Host::at("/".into()).dns))
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .connect_timeout(Duration::from_secs(10))
+        .timeout(Duration::from_secs(60));
+    Ok(builder.build()?)
+}
+
+async fn fetch(arguments: &MachinesArguments) -> Result<Vec<Value>, ListError> {
+    let mut url = arguments.url.clone();
+    let is_loopback = url.host().is_some_and(|host| match host {
+        url::Host::Domain(name) => name == "localhost",
+        url::Host::Ipv4(address) => address.is_loopback(),
+        url::Host::Ipv6(address) => address.is_loopback(),
+    });
+    if url.scheme() != "https" && !(url.scheme() == "http" && (is_loopback || arguments.plain_http)) {
+        return Err(ListError::Unprotected);
+    }
+    url.set_path(&format!("{}/v1/machines", url.path().trim_end_matches('/')));
+    url.set_query(Some("contact=true"));
+    let token = tokens::read(&arguments.token_file)?;
+    let mut response =
+        client(arguments.ca_file.as_deref())?.get(url).bearer_auth(token.expose()).send().await?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_ANSWER {
+            return Err(ListError::Nonsense("it is larger than 1 GiB".to_owned()));
+        }
+    }
+    if !response.status().is_success() {
+        let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let reason = problem["error"].as_str().unwrap_or("is this a control endpoint?");
+        return Err(ListError::Refused(response.status(), reason.to_owned()));
+    }
+    serde_json::from_slice(&body).map_err(|error| ListError::Nonsense(error.to_string()))
+}
+
+fn by_urgency(reports: Vec<Value>) -> Result<Vec<(Sighting, Value)>, ListError> {
+    let mut fleet = Vec::new();
+    for report in reports {
+        let claim = Claim::of(&report).map_err(|error| ListError::Nonsense(error.to_string()))?.into();
+        let unheard_for = Duration::from_secs(report["contact"]["seconds_ago"].as_u64().unwrap_or(0));
+        let is_silent = report["contact"]["silent"] == true;
+        fleet.push((Sighting { claim, unheard_for, unchanged_for: Duration::ZERO, is_silent }, report));
+    }
+    fleet.sort_by_cached_key(|(it, _)| {
+        (it.standing(), it.claim.cause().map(str::to_owned), it.claim.name().to_owned())
+    });
+    Ok(fleet)
+}
+
+fn table(fleet: &[Sighting], out: Output) -> String {
+    if fleet.is_empty() {
+        return "no machine has reported yet\n".to_owned();
+    }
+    let heading = ["NODE", "STATE", "STAGE", "HEARD", "MACHINE", "CAUSE"].map(str::to_owned);
+    let rows: Vec<_> = std::iter::once(heading).chain(fleet.iter().map(row)).collect();
+    let widths: [usize; 6] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let inks = fleet.iter().map(|sighting| match sighting.standing() {
+        Standing::Failing => 31,
+        Standing::Retrying => 33,
+        Standing::Joining => 36,
+        Standing::Ready => 32,
+        Standing::Silent | Standing::Idle => 2,
+    });
+    let mut text = String::new();
+    for (row, ink) in rows.iter().zip(std::iter::once(0).chain(inks)) {
+        let mut cells: Vec<_> =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        if out.palette.colour {
+            cells[1] = format!("\x1b[{ink}m{}\x1b[0m", cells[1]);
+        }
+        text = text + cells.join("  ").trim_end() + "\n";
+    }
+    let count = |wanted: &dyn Fn(&Sighting) -> bool| fleet.iter().filter(|it| wanted(it)).count();
+    let states = STATES.map(|state| (state, count(&|it| it.claim.state == state)));
+    let counts =
+        states.into_iter().chain([("silent", count(&|it| it.is_silent))]).filter(|(_, count)| *count > 0);
+    let counts: String = counts.map(|(word, count)| format!(", {count} {word}")).collect();
+    format!("{text}\n{} in all{counts}\n", fleet.len())
+}
+
+fn row(Sighting { claim, unheard_for, is_silent, .. }: &Sighting) -> [String; 6] {
+    let cause = claim.cause().map(|code| format!("{code}: {}", claim.headline)).unwrap_or_default();
+    let heard = format!("{} ago{}", roughly(*unheard_for), if *is_silent { " (silent)" } else { "" });
+    let cells = [
+        (&claim.node, 63),
+        (&claim.state, 12),
+        (&claim.stage, 12),
+        (&heard, 30),
+        (&claim.machine, 36),
+        (&cause, 160),
+    ];
+    cells.map(|(text, most)| if text.is_empty() { "-".to_owned() } else { printable(text, most) })
+}
