@@ -1,7 +1,8 @@
 //! The programs that go into a guest: the binary under test, and k3s or its stand-in.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -10,18 +11,27 @@ use crate::error::Doing;
 use crate::process::command;
 use crate::{Error, Result};
 
+/// The very build that is released, so that CI makes it once.
 pub fn obtain() -> Result<PathBuf> {
-    named_by("JOINAGENT_BIN")?.map_or_else(|| build("joinagent", "joinagent", "release"), Ok)
+    if let Some(ready) = named_by("JOINAGENT_BIN")? {
+        return Ok(ready);
+    }
+    let mut compile = builder(repository().join("packaging/compile"));
+    let built = compile.arg("joinagent").stderr(Stdio::inherit()).output().doing("run packaging/compile")?;
+    if !built.status.success() {
+        return Err(Error::Setup("joinagent did not build".into()));
+    }
+    Ok(String::from_utf8_lossy(&built.stdout).trim_end().into())
 }
 
 /// It runs on the host, so it need be neither static nor optimised.
 pub fn control() -> Result<PathBuf> {
-    build("joinagent", "joinagent-control", "dev")
+    build("joinagent", "joinagent-control")
 }
 
 /// In the lab's own profile, so that the libraries are already built.
 pub fn stand_in() -> Result<PathBuf> {
-    build("joinagent-stand-in", "stand-in-agent", "dev")
+    build("joinagent-stand-in", "stand-in-agent")
 }
 
 pub fn named_by(variable: &str) -> Result<Option<PathBuf>> {
@@ -29,18 +39,23 @@ pub fn named_by(variable: &str) -> Result<Option<PathBuf>> {
     std::fs::canonicalize(&path).map(Some).doing(format_args!("{variable}={}", path.display()))
 }
 
-/// Static, because the guest's C library may be older than the host's.
-fn build(package: &str, binary: &str, profile: &str) -> Result<PathBuf> {
-    let mut cargo = command("cargo");
+/// Cargo, or a script that runs it, in the repository.
+pub fn builder(program: impl AsRef<OsStr>) -> Command {
+    let mut builder = command(program);
+    builder.current_dir(repository());
     // `cargo run` set these for the lab. ring's build script watches them, and would run again each time.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
+            builder.env_remove(name);
         }
     }
-    let build = cargo
-        .current_dir(repository())
-        .args(["rustc", "--profile", profile, "-p", package, "--bin", binary])
+    builder
+}
+
+/// Static, because the guest's C library may be older than the host's.
+fn build(package: &str, binary: &str) -> Result<PathBuf> {
+    let build = builder("cargo")
+        .args(["rustc", "-p", package, "--bin", binary])
         .args(["--message-format=json-render-diagnostics", "--", "-C", "target-feature=+crt-static"])
         .stderr(Stdio::inherit())
         .output()

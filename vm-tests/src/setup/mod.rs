@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod cache;
+mod installers;
 mod kubernetes;
 mod packages;
 mod pki;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+pub use installers::Installers;
 pub use kubernetes::Kubernetes;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -24,6 +26,7 @@ pub struct Assets {
     /// Holds the unpacked packages `docker-registry` and `busybox-static`.
     pub registry_tools: PathBuf,
     pub agent: PathBuf,
+    pub installers: Installers,
     pub control: PathBuf,
     /// Plays `k3s` and `rke2` in the guest.
     pub stand_in_agent: PathBuf,
@@ -37,11 +40,13 @@ impl Assets {
         packages::install_missing()?;
         let kubernetes = Kubernetes::obtain()?;
         let suite = std::env::var("JOINAGENT_LAB_SUITE").unwrap_or_else(|_| "bookworm".into());
+        let agent = agent::obtain()?;
         Ok(Self {
             credentials: pki::obtain(&kubernetes)?,
             template: template::obtain(&suite, &kubernetes)?,
             registry_tools: packages::unpacked(&["docker-registry", "busybox-static"])?,
-            agent: agent::obtain()?,
+            installers: Installers::prepare(&agent)?,
+            agent,
             control: agent::control()?,
             stand_in_agent: agent::stand_in()?,
             real_k3s: agent::named_by("K3S_BIN")?,

@@ -8,6 +8,7 @@ use crate::process::{command, run, run_visibly};
 use crate::sandbox::as_root;
 
 const PACKAGES: &[&str] = &[
+    "binutils",
     "ca-certificates",
     "curl",
     "debian-archive-keyring",

@@ -1,5 +1,26 @@
 //! The packages, and `setup`.
 
-use super::Scenario;
+mod cargo_install;
+mod deb_lifecycle;
+mod deb_template;
 
-pub const ALL: &[Scenario] = &[];
+use super::Scenario;
+use crate::{Result, Vm};
+
+pub const ALL: &[Scenario] = &[
+    Scenario { name: "deb-template", in_ci: true, run: deb_template::run },
+    Scenario { name: "cargo-install", in_ci: false, run: cargo_install::run },
+];
+
+/// What an installation leaves, as `units` gives it.
+const ENABLED_AND_NOT_STARTED: [&str; 2] = ["enabled inactive"; 2];
+
+/// Whether each is enabled and whether it is active: the daemon's unit, then the early one.
+fn units(vm: &Vm) -> Result<Vec<String>> {
+    let shown = vm.run("systemctl show --property UnitFileState,ActiveState joinagent joinagent-early")?;
+    let state = |unit: &str| {
+        let property = |name| unit.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+        format!("{} {}", property("UnitFileState="), property("ActiveState="))
+    };
+    Ok(shown.split("\n\n").map(state).collect())
+}

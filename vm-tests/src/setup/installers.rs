@@ -1,0 +1,70 @@
+//! The agent in the forms in which users get it. Made here, because a scenario has neither cargo nor a network.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::agent::builder;
+use super::repository;
+use crate::process::{files_below, fresh_folder, run, run_visibly};
+use crate::{Error, Result, scenarios};
+
+/// Each costs a build, so it is made only when its scenario is about to run.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Installers {
+    debs: Option<[PathBuf; 2]>,
+    by_cargo: Option<PathBuf>,
+}
+
+impl Installers {
+    pub fn prepare(agent: &Path) -> Result<Self> {
+        let debs = || -> Result<_> { Ok([deb(agent, "1")?, deb(agent, "2")?]) };
+        Ok(Self {
+            debs: is_chosen("deb-template").then(debs).transpose()?,
+            by_cargo: is_chosen("cargo-install").then(cargo_install).transpose()?,
+        })
+    }
+
+    /// The agent under test as a `.deb`, and as that package's next revision.
+    pub fn debs(&self) -> Result<&[PathBuf; 2]> {
+        self.debs.as_ref().ok_or_else(|| Error::Setup("no .deb was made for this scenario".into()))
+    }
+
+    /// What `cargo install` makes of the last commit.
+    pub fn by_cargo(&self) -> Result<&Path> {
+        self.by_cargo
+            .as_deref()
+            .ok_or_else(|| Error::Setup("cargo installed nothing for this scenario".into()))
+    }
+}
+
+fn is_chosen(name: &str) -> bool {
+    let choice: Vec<_> = std::env::args().skip(1).collect();
+    let is_in_ci = scenarios::all().any(|scenario| scenario.name == name && scenario.in_ci);
+    choice.iter().any(|word| word == name || word == "--all") || (choice.is_empty() && is_in_ci)
+}
+
+fn empty_folder(name: &str) -> Result<PathBuf> {
+    let folder = repository().join("target/lab-installers").join(name);
+    fresh_folder(&folder).map(|()| folder)
+}
+
+fn deb(agent: &Path, revision: &str) -> Result<PathBuf> {
+    let folder = empty_folder(&format!("deb-{revision}"))?;
+    let mut build = builder(repository().join("packaging/build"));
+    build.env("JOINAGENT_BIN", agent).args(["joinagent", "--format", "deb", "--revision", revision, "--out"]);
+    run(build.arg(&folder))?;
+    let found =
+        files_below(&folder)?.into_iter().find(|file| file.extension().is_some_and(|kind| kind == "deb"));
+    found.ok_or_else(|| Error::Setup(format!("{} has no .deb", folder.display())))
+}
+
+/// The command of `docs/install.md`, with the lab's libraries reused and no optimisation.
+fn cargo_install() -> Result<PathBuf> {
+    let root = empty_folder("cargo")?;
+    let url = format!("file://{}", repository().display());
+    let mut install = builder("cargo");
+    install.args(["install", "--locked", "--no-default-features", "--git", &url, "joinagent"]);
+    run_visibly(install.args(["--debug", "--target-dir", "target", "--root"]).arg(&root))?;
+    Ok(root.join("bin/joinagent"))
+}
