@@ -47,11 +47,17 @@ pub async fn follow(arguments: &Arguments, host: &Host, request: Request, out: O
             _ => std::future::pending().await,
         }
     };
-    tokio::select! {
+    let exit = tokio::select! {
         biased;
         () = signalled => conclude(status::current(&host.files).as_ref(), Exit::Terminated, "ended by a signal before the verdict; ", out),
         exit = poll(arguments, host, &settings, request, out) => exit,
+    };
+    if matches!(exit, Exit::Failed | Exit::InProgress) {
+        // The caller may destroy the VM next, and with it the reports that say why.
+        let drained = socket::ask(&host.files, &Request::Drain);
+        let _ = tokio::time::timeout(socket::DRAIN_LIMIT + POLL, drained).await;
     }
+    exit
 }
 
 async fn poll(

@@ -6,7 +6,9 @@ mod join_command;
 mod kubelet_types;
 mod layers;
 mod names;
+mod reporting;
 mod rules;
+mod secret_url;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,7 @@ pub use addresses::{AddressChoice, Server, WebUrl};
 pub use error::ConfigError;
 pub use layers::{LARGEST_FILE, Layer, Merged, is_placeholder, merge, overlay};
 pub use names::{ReleaseName, is_node_name};
+pub use reporting::{Report, is_loopback};
 pub use rules::{after_join, without_token};
 pub use settings::{Hook, Registry, Settings};
 pub use values::{Distribution, Guard, OnNameConflict, Span};

@@ -54,7 +54,8 @@ pub(super) fn contradiction(settings: &Settings) -> Option<(Vec<String>, &'stati
             return at(&["registries", &name.0], "a username and a password go together");
         }
     }
-    None
+    super::reporting::contradiction(&settings.control, &settings.report)
+        .and_then(|(path, cause)| at(&path, cause))
 }
 
 impl Settings {
@@ -65,16 +66,9 @@ impl Settings {
 
     /// Keys that are set and valid, but that nothing acts on.
     pub fn unsupported(&self) -> impl Iterator<Item = String> {
-        let keys = [
-            ("report.webhooks", !self.report.webhooks.is_empty()),
-            ("control.name_lookup", self.control.name_lookup.0),
-        ];
         let repairs =
             self.repairs.iter().filter(|(code, on)| on.0 && code.entry().repair == RepairPolicy::None);
-        keys.into_iter()
-            .filter(|(_, is_set)| *is_set)
-            .map(|(key, _)| key.to_owned())
-            .chain(repairs.map(|(code, _)| format!("repairs.{code}")))
+        repairs.map(|(code, _)| format!("repairs.{code}"))
     }
 
     /// Checks that everything a join needs is there.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::names::{HostName, LabelKey, LabelValue, NodeName, RegistryName, ReleaseName, Taint, Word};
+use super::reporting::{Control, Report};
 use super::values::{
     AbsolutePath, Attempts, CloudProvider, Distribution, Flag, Guard, List, OnNameConflict, Sha256, Span,
 };
@@ -34,6 +35,7 @@ macro_rules! section {
     (@default) => { Default::default() };
     (@default $default:expr) => { $default };
 }
+pub(super) use section;
 
 section! {
     /// joinagent's configuration.
@@ -129,13 +131,13 @@ section! {
         /// More names that have to resolve. Those that the join and pulls use already count.
         must_resolve: List<HostName>,
         proxy: Proxy,
-        /// Trusted for downloads and pulls; never for the cluster.
+        /// Trusted for downloads, pulls and reports; never for the cluster.
         ca_files: List<AbsolutePath>,
     }
 }
 
 section! {
-    /// The proxy for downloads and pulls. Cluster addresses are exempt.
+    /// The proxy for downloads, pulls and reports. Cluster addresses are exempt.
     Proxy {
         http: Option<WebUrl>,
         https: Option<WebUrl>,
@@ -189,32 +191,6 @@ pub struct Hook {
     pub attempts: Option<Attempts>,
 }
 
-section! {
-    /// The control endpoint.
-    Control {
-        url: Option<WebUrl>,
-        token_file: Option<AbsolutePath>,
-        ca_file: Option<AbsolutePath>,
-        name_lookup: Flag,
-    }
-}
-
-section! {
-    /// Where the status goes, besides the status file and the journal.
-    Report {
-        console: Flag = Flag(true),
-        /// Copies of the status file.
-        files: List<AbsolutePath>,
-        webhooks: List<Webhook>,
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as {url: https://hooks.example.com}")]
-pub struct Webhook {
-    pub url: WebUrl,
-}
-
 impl Settings {
     pub fn allows_repair(&self, code: Code) -> bool {
         self.repairs.get(&code).map_or(code.entry().repair == RepairPolicy::Default, |allowed| allowed.0)
@@ -224,7 +200,8 @@ impl Settings {
     pub fn secret_files(&self) -> Vec<String> {
         let passwords = self.registries.values().map(|registry| &registry.password_file);
         let named = [&self.cluster.token_file, &self.node.password_secret_file, &self.control.token_file];
-        named.into_iter().chain(passwords).flatten().map(|path| path.0.clone()).collect()
+        let tokens = self.report.webhooks.iter().map(|webhook| &webhook.token_file);
+        named.into_iter().chain(passwords).chain(tokens).flatten().map(|path| path.0.clone()).collect()
     }
 
     /// The settings in the configuration's own shape, with secrets masked and empty keys left out.

@@ -222,9 +222,8 @@ fn the_schema_has_every_section_and_refuses_other_keys() {
 
 #[test]
 fn a_key_without_effect_is_valid_and_is_pointed_out() {
-    let settings =
-        settings("repairs: {token-rejected: true, swap-enabled: true}\ncontrol: {name_lookup: true}");
-    assert_eq!(settings.unsupported().collect::<Vec<_>>(), ["control.name_lookup", "repairs.token-rejected"]);
+    let settings = settings("repairs: {token-rejected: true, swap-enabled: true}");
+    assert_eq!(settings.unsupported().collect::<Vec<_>>(), ["repairs.token-rejected"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::Notify;
@@ -11,7 +12,7 @@ use crate::config::{Distribution, Settings};
 use crate::faults::{Code, Fault, Stage};
 use crate::host::{Files, Host, HostError, PUBLIC, kernel};
 use crate::platform;
-use crate::report::{Reporter, status_file};
+use crate::report::{Feed, Reporter, status_file};
 use crate::status::{Draft, Repair, State, Story};
 
 /// When the deadline began, so that a restart of the agent does not put it off.
@@ -19,6 +20,7 @@ const DEADLINE_START: &str = "/run/joinagent/deadline-start";
 const MOST_REPAIRS: usize = 32;
 
 pub struct Board {
+    pub feed: Rc<Feed>,
     files: Files,
     inner: RefCell<Inner>,
     changed: Notify,
@@ -27,6 +29,10 @@ pub struct Board {
 struct Inner {
     machine: Machine,
     settings: Settings,
+    /// Whether `settings` are more than the defaults.
+    is_configured: bool,
+    /// A sink that has just been turned on needs the status, changed or not.
+    has_new_sinks: bool,
     /// The last one published, and the fields that only change when set.
     draft: Draft,
     node: Option<String>,
@@ -52,18 +58,22 @@ impl Board {
             .filter(|earlier| earlier.boot == boot)
             .map(|earlier| earlier.repairs.clone())
             .unwrap_or_default();
+        let machine = platform::identity(&files).to_string();
+        let feed = Rc::new(Feed::new(&files, &machine));
         let inner = Inner {
             machine: Machine::new(settings.deadline.0, started),
-            draft: Draft::new(platform::identity(&files).to_string(), boot, kernel::random_hex::<8>()?),
+            draft: Draft::new(machine, boot, kernel::random_hex::<8>()?),
             settings,
+            is_configured: false,
+            has_new_sinks: false,
             node: None,
             distribution: None,
             activity: None,
             warnings: BTreeMap::new(),
-            reporter: Reporter::new(Story::after(repairs.clone())),
+            reporter: Reporter::new(Story::after(repairs.clone()), feed.clone()),
             repairs,
         };
-        Ok(Board { files, inner: inner.into(), changed: Notify::new() })
+        Ok(Board { feed, files, inner: inner.into(), changed: Notify::new() })
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut Inner, Duration) -> T) -> T {
@@ -77,10 +87,12 @@ impl Board {
     }
 
     pub fn reconfigured(&self) {
+        self.feed.outbox.hurry();
         self.update(|inner, now| inner.machine.reconfigured(now));
     }
 
     pub fn retry(&self) {
+        self.feed.outbox.hurry();
         self.update(|inner, now| inner.machine.retry(now));
     }
 
@@ -99,10 +111,16 @@ impl Board {
     /// `distribution` is known once a cluster is configured, which starts the deadline.
     pub fn configure(&self, settings: &Settings, distribution: Option<Distribution>) {
         let mut inner = self.inner.borrow_mut();
-        (inner.settings, inner.distribution) = (settings.clone(), distribution);
+        self.feed.outbox.configure(settings);
+        inner.has_new_sinks |= inner.settings.report != settings.report;
+        (inner.settings, inner.distribution, inner.is_configured) = (settings.clone(), distribution, true);
         if distribution.is_some() {
             inner.machine.configured(settings.deadline.0, kernel::uptime());
         }
+    }
+
+    pub fn is_configured(&self) -> bool {
+        self.inner.borrow().is_configured
     }
 
     pub fn name(&self, node: &str) {
@@ -149,14 +167,15 @@ impl Board {
 
     pub fn publish(&self) {
         let inner = &mut *self.inner.borrow_mut();
-        let mut draft = inner.compose(kernel::uptime());
+        let mut draft = inner.compose(kernel::uptime(), self.feed.warnings());
         // The passing of time alone is no news.
         let timeless = |draft: &Draft| {
             let mut draft = draft.clone();
             draft.stages.iter_mut().for_each(|stage| stage.seconds = 0.0);
             draft
         };
-        if draft.sequence > 0 && timeless(&draft) == timeless(&inner.draft) {
+        let is_due = std::mem::take(&mut inner.has_new_sinks) || draft.sequence == 0;
+        if !is_due && timeless(&draft) == timeless(&inner.draft) {
             return;
         }
         (draft.sequence, draft.updated) = (draft.sequence + 1, timestamp());
@@ -169,7 +188,7 @@ impl Board {
 }
 
 impl Inner {
-    fn compose(&mut self, now: Duration) -> Draft {
+    fn compose(&mut self, now: Duration, undelivered: Vec<Fault>) -> Draft {
         let (state, stage) = (self.machine.state(now), self.machine.stage());
         self.activity.take_if(|(of, _)| *of < stage || state == State::Ready);
         let activity = self.activity.as_ref().filter(|(of, _)| *of == stage).map(|(_, text)| text.as_str());
@@ -190,7 +209,10 @@ impl Inner {
             deadline_seconds: self.settings.deadline.0.as_secs(),
             stages: self.machine.records(now),
             faults,
-            warnings: dated(self.warnings.values().flatten().cloned().collect(), &self.draft.warnings),
+            warnings: dated(
+                self.warnings.values().flatten().cloned().chain(undelivered).collect(),
+                &self.draft.warnings,
+            ),
             repairs: self.repairs.clone(),
             ..self.draft.clone()
         }

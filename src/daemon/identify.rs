@@ -21,11 +21,10 @@ impl Agent {
             self.registered(job).await?;
         }
         if !self.saved.has_joined() {
-            let wanted = naming::choose(
-                &job.settings,
-                &platform::names(&self.host.files),
-                &kernel::host_name(&self.host.files),
-            );
+            // Before any file is judged: whose they are depends on the name that this machine is to have.
+            let looked_up = self.inbox.endpoint.name(job, &self.saved.machine.to_string()).await?;
+            let candidates: Vec<_> = looked_up.into_iter().chain(platform::names(&self.host.files)).collect();
+            let wanted = naming::choose(&job.settings, &candidates, &kernel::host_name(&self.host.files));
             if self.saved.progress == Progress::NotStarted {
                 self.clear_the_way(job, wanted.as_ref().ok().map(|it| it.name.as_str())).await?;
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 
+use super::endpoint::Endpoint;
 use crate::host::kernel;
 use crate::kube::Client;
 use crate::platform::config_files::Layers;
@@ -33,6 +34,8 @@ pub struct Inbox {
     pub watched_files: watch::Sender<Vec<String>>,
     /// The configuration as last noticed.
     pub fingerprint: RefCell<Option<Vec<u8>>>,
+    /// The control endpoint's answers, which an edit or a retry makes void.
+    pub endpoint: Endpoint,
 }
 
 impl Inbox {
@@ -45,6 +48,7 @@ impl Inbox {
             watched_node: watch::Sender::new(None),
             watched_files: watch::Sender::new(Vec::new()),
             fingerprint: RefCell::default(),
+            endpoint: Endpoint::default(),
         }
     }
 
@@ -61,6 +65,9 @@ impl Inbox {
     }
 
     pub fn take(&self) -> Mail {
+        if self.wants_restart() {
+            self.endpoint.forget();
+        }
         self.mail.take()
     }
 

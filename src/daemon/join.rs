@@ -3,6 +3,7 @@
 use ring::hmac;
 
 use super::agent::{Agent, Attempt};
+use super::endpoint::Release;
 use super::hooks::Moment;
 use super::saved::Progress;
 use crate::bootstrap::Outcome;
@@ -71,6 +72,10 @@ impl Agent {
     async fn rename(&mut self, job: &Job) -> Attempt {
         self.add_suffix()?;
         (job.announce)(format!("the name {} is taken; trying another", job.node_name));
+        self.try_again_at_once()
+    }
+
+    fn try_again_at_once(&self) -> Attempt {
         self.inbox.post(|mail| mail.node = true);
         Err(Outcome::Pending)
     }
@@ -142,12 +147,17 @@ impl Agent {
             ))
             .retryable(will_be_swept);
         if policy == OnNameConflict::Release {
-            let answer = ask_for_release(job, &self.saved.machine.to_string()).await;
-            fault = fault
-                .evidence(answer.unwrap_or_else(|failure| {
-                    format!("the control endpoint cannot be asked: {}", failure.summary)
-                }))
-                .retryable(true);
+            match self.inbox.endpoint.release(job, &self.saved.machine.to_string()).await {
+                Release::Granted => {
+                    let summary =
+                        format!("the control endpoint released the name {name} from its earlier holder");
+                    self.board.repaired(Code::NodePasswordRejected, summary);
+                    // A restart spares the distribution's own back-off, and leaves its old complaints behind.
+                    job.note_restart(&job.layout.unit)?;
+                    return self.try_again_at_once();
+                }
+                Release::Withheld(reason) => fault = fault.evidence(reason).retryable(true),
+            }
         }
         Err(fault.into())
     }
@@ -164,49 +174,9 @@ fn sweeps_orphans(minor: u64, patch: u64) -> bool {
         || [(31, 14), (32, 10), (33, 6), (34, 2)].iter().any(|&(line, first)| minor == line && patch >= first)
 }
 
-/// No guest may delete a Node or a Secret; the control endpoint decides.
-async fn ask_for_release(job: &Job, machine: &str) -> Result<String, Fault> {
-    let control = &job.settings.control;
-    let failure = |cause: &dyn ToString| Fault::new(Code::Unknown, cause.to_string());
-    let (url, token_file) = control
-        .url
-        .as_ref()
-        .zip(control.token_file.as_ref())
-        .ok_or_else(|| failure(&"it is not configured"))?;
-    let token = job.secret_in(&token_file.0, Code::ConfigInvalid)?;
-    let cas: Vec<&str> = control.ca_file.iter().map(|path| path.0.as_str()).collect();
-    let route = format!("{}/v1/machines/{machine}/release", url.expose());
-    let answer = async { job.downloader(&cas)?.post(&route, token.expose()).await }.await;
-    Ok(match answer.map_err(|error| failure(&error))? {
-        (status, _) if status.is_success() => "the control endpoint has released the name".to_owned(),
-        (status, reason) => format!("the control endpoint does not release the name: {status}: {reason}"),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
-    use crate::kube::fake::{Authority, Server};
-
-    #[tokio::test]
-    async fn a_release_is_asked_for_by_machine_and_a_refusal_is_passed_on() {
-        let (scratch, authority) = (Scratch::new(), Authority::new("control", None));
-        let endpoint = Server::start(&authority.issue("127.0.0.1"), |_| (409, "the holder still runs")).await;
-        scratch.write("/ca.pem", &authority.pem());
-        scratch.write("/token", "the-node-token\n");
-        let config =
-            format!("control: {{url: 'https://{}', token_file: /token, ca_file: /ca.pem}}", endpoint.address);
-        let answer =
-            ask_for_release(&Job::sample(&scratch, Distribution::K3s, &config), "m-1").await.unwrap();
-        assert!(answer.ends_with("409 Conflict: the holder still runs"), "{answer}");
-        let request = &endpoint.requests()[0];
-        assert_eq!(
-            (request.path.as_str(), request.authorization.as_deref()),
-            ("/v1/machines/m-1/release", Some("Bearer the-node-token"))
-        );
-    }
 
     #[test]
     fn the_derived_password_never_changes_between_releases() {

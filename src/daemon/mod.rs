@@ -3,6 +3,7 @@
 mod agent;
 mod board;
 mod configure;
+mod endpoint;
 pub mod examine;
 mod hooks;
 mod identify;
@@ -10,6 +11,9 @@ mod inbox;
 mod inheritance;
 mod join;
 mod ready;
+#[cfg(test)]
+mod report_tests;
+mod salvage;
 pub mod saved;
 pub mod socket;
 #[cfg(test)]
@@ -26,10 +30,14 @@ use crate::bootstrap::{Event, Next, Outcome};
 use crate::faults::Stage;
 use crate::host::{Host, HostError, kernel, lock};
 use crate::platform::config_files::{Layers, RUNTIME_DROP_INS};
+use crate::report;
 use crate::status::State;
 use agent::Agent;
 use board::Board;
 use inbox::Inbox;
+
+/// How long the last reports may hold up the agent's end.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -55,6 +63,12 @@ pub async fn run(host: Host, layers: Layers) -> Result<(), DaemonError> {
     let listener = socket::listen(&host.files)?;
     // At once: cloud-init's runcmd waits for the boot to finish, and may hold the configuration.
     let _ = sd_notify::notify(&[NotifyState::Ready]);
+    let context = report::Context {
+        host: host.clone(),
+        feed: board.feed.clone(),
+        node: inbox.watched_node.subscribe(),
+    };
+    let mut sinks = Box::pin(report::run_in_background(&context));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -62,7 +76,14 @@ pub async fn run(host: Host, layers: Layers) -> Result<(), DaemonError> {
         () = socket::serve(listener, &host, &board, &inbox) => {}
         () = keep_time(&board) => {}
         () = drive(Agent::new(&host, &board, &inbox), &board, &inbox) => {}
+        () = board.feed.on_new_warnings(|| board.publish()) => {}
+        () = &mut sinks => {}
     }
+    tokio::select! {
+        () = board.feed.outbox.drain(LAST_WORDS) => {}
+        () = sinks => {}
+    }
+    board.feed.outbox.save().await;
     Ok(())
 }
 
@@ -82,6 +103,10 @@ async fn drive(mut agent: Agent, board: &Board, inbox: &Inbox) {
                 };
                 tokio::select! {
                     outcome = agent.run(stage) => {
+                        if !board.is_configured() && matches!(outcome, Outcome::Failed(_)) {
+                            let layers = inbox.layers.read(&agent.host.files).unwrap_or_default();
+                            board.feed.outbox.configure(&salvage::reporting_settings(layers));
+                        }
                         lost_work = matches!(outcome, Outcome::Aborted(_));
                         let is_outdated = inbox.wants_restart() && !matches!(outcome, Outcome::Done | Outcome::Skipped);
                         if is_outdated { Event::Woken } else { Event::Finished { outcome, jitter: fastrand::f64() } }

@@ -21,6 +21,7 @@ const PATH: &str = "/run/joinagent/socket";
 /// The request of `join --again`, until the identity stage has taken it up.
 pub(super) const AGAIN: &str = "/var/lib/joinagent/join-again";
 const LARGEST_MESSAGE: u64 = 64 << 10;
+pub const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +30,8 @@ pub enum Request {
     /// Notice any edit now, so that the status is not about settings that are gone.
     Sync,
     Retry,
+    /// Answer once the queued reports have had a moment to leave.
+    Drain,
     Join {
         layer: Option<String>,
         again: bool,
@@ -81,7 +84,7 @@ pub(super) async fn serve(listener: UnixListener, host: &Host, board: &Board, in
         let exchange = async {
             // Others' requests are not even read, so they cannot hold the socket up.
             let reply = match stream.peer_cred()?.uid() == nix::unistd::geteuid().as_raw() {
-                true => handle(receive(&mut stream).await?, &host.files, board, inbox),
+                true => handle(receive(&mut stream).await?, &host.files, board, inbox).await,
                 false => Err("only root may do this; try sudo".to_owned()),
             };
             send(&mut stream, &reply).await
@@ -90,7 +93,11 @@ pub(super) async fn serve(listener: UnixListener, host: &Host, board: &Board, in
     }
 }
 
-fn handle(request: Request, files: &Files, board: &Board, inbox: &Inbox) -> Reply {
+async fn handle(request: Request, files: &Files, board: &Board, inbox: &Inbox) -> Reply {
+    if matches!(request, Request::Drain) {
+        board.feed.outbox.drain(DRAIN_LIMIT).await;
+        return Ok(());
+    }
     let is_retry = !matches!(request, Request::Sync);
     if let Request::Join { layer, again } = request {
         if layer.is_some() && matches!(inbox.layers, Layers::Only(_)) {

@@ -74,6 +74,9 @@ catalogue! {
     ConfigChanged = "config-changed", Config, retryable: false, repair: None,
         "Settings were edited after the join, and the edit is not in force",
         "Undo the edit, or apply it by joining anew: joinagent join --again";
+    ReportUndelivered = "report-undelivered", Config, retryable: true, repair: None,
+        "The status does not reach one of the places that it is sent to",
+        "The join does not depend on it. Correct what the evidence names, then: joinagent retry";
     NoDefaultRoute = "no-default-route", Network, retryable: true,
         repair: Default("Adds a route via network.gateway, and hands it to the network manager."),
         "The machine has no default route",

@@ -50,16 +50,15 @@ pub struct Route<'a> {
     pub ca_files: Vec<&'a str>,
 }
 
-pub struct Downloader(reqwest::Client);
-
-impl Downloader {
-    pub fn new(host: &Host, route: &Route<'_>) -> Result<Downloader, DownloadError> {
+impl Route<'_> {
+    /// A client that goes this way. Redirects and time limits are the caller's.
+    pub fn client(&self, host: &Host) -> Result<reqwest::ClientBuilder, DownloadError> {
         let mut roots = rustls::RootCertStore::empty();
         let mut trust = |pem: &str| {
             roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()).0
         };
         trust(&CA_BUNDLES.iter().find_map(|path| host.files.peek(path)).unwrap_or_default());
-        for path in &route.ca_files {
+        for path in &self.ca_files {
             if trust(&host.files.require(path)?) == 0 {
                 return Err(DownloadError::NoCertificate((*path).to_owned()));
             }
@@ -71,6 +70,24 @@ impl Downloader {
             .map_err(|error| DownloadError::Transport(error.to_string()))?
             .with_root_certificates(roots)
             .with_no_client_auth();
+        let mut builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .dns_resolver(Arc::new(host.dns.clone()))
+            .user_agent(concat!("joinagent/", env!("CARGO_PKG_VERSION")));
+        for proxy in [self.http_proxy.map(reqwest::Proxy::http), self.https_proxy.map(reqwest::Proxy::https)]
+            .into_iter()
+            .flatten()
+        {
+            builder = builder.proxy(proxy?.no_proxy(reqwest::NoProxy::from_string(&self.no_proxy)));
+        }
+        Ok(builder)
+    }
+}
+
+pub struct Downloader(reqwest::Client);
+
+impl Downloader {
+    pub fn new(host: &Host, route: &Route<'_>) -> Result<Downloader, DownloadError> {
         let no_downgrade = reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
             previous if previous.len() > 10 => attempt.error("too many redirects"),
             [first, ..] if first.scheme() == "https" && attempt.url().scheme() != "https" => {
@@ -78,20 +95,11 @@ impl Downloader {
             }
             _ => attempt.follow(),
         });
-        let mut builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls)
-            .dns_resolver(Arc::new(host.dns.clone()))
-            .user_agent(concat!("joinagent/", env!("CARGO_PKG_VERSION")))
+        let builder = route
+            .client(host)?
             .redirect(no_downgrade)
             .connect_timeout(Duration::from_secs(10))
             .read_timeout(Duration::from_secs(30));
-        for proxy in
-            [route.http_proxy.map(reqwest::Proxy::http), route.https_proxy.map(reqwest::Proxy::https)]
-                .into_iter()
-                .flatten()
-        {
-            builder = builder.proxy(proxy?.no_proxy(reqwest::NoProxy::from_string(&route.no_proxy)));
-        }
         Ok(Downloader(builder.build()?))
     }
 
@@ -102,18 +110,6 @@ impl Downloader {
         } else {
             Err(DownloadError::Status(response.status()))
         }
-    }
-
-    /// An empty POST. Returns the status and the start of the answer.
-    pub async fn post(
-        &self,
-        url: &str,
-        bearer: &str,
-    ) -> Result<(reqwest::StatusCode, String), DownloadError> {
-        let mut response =
-            self.0.post(url).bearer_auth(bearer).timeout(Duration::from_secs(20)).send().await?;
-        let start = response.chunk().await?.unwrap_or_default();
-        Ok((response.status(), String::from_utf8_lossy(&start).into_owned()))
     }
 
     pub async fn text(&self, url: &str) -> Result<String, DownloadError> {

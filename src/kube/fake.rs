@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -57,8 +57,20 @@ impl Authority {
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub method: String,
     pub path: String,
     pub authorization: Option<String>,
+    pub body: String,
+}
+
+pub enum Reply {
+    Whole(u16, Vec<u8>),
+    /// A status with one header line, and no body.
+    Header(u16, String),
+    /// A status, and a body that never ends.
+    Endless(u16),
+    /// Nothing, with the connection left open.
+    Stall,
 }
 
 pub struct Server {
@@ -72,6 +84,14 @@ impl Server {
         leaf: &Leaf,
         answer: impl Fn(&Request) -> (u16, B) + Send + Sync + 'static,
     ) -> Server {
+        Server::replying(leaf, move |request| {
+            let (status, body) = answer(request);
+            Reply::Whole(status, body.into())
+        })
+        .await
+    }
+
+    pub async fn replying(leaf: &Leaf, reply: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Server {
         #[expect(deprecated, reason = "the provider that the product uses")]
         let builder =
             rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
@@ -87,27 +107,10 @@ impl Server {
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let Ok(mut stream) = acceptor.accept(stream).await else { continue };
-                let mut head = Vec::new();
-                while !head.ends_with(b"\r\n\r\n")
-                    && stream.read_buf(&mut head).await.is_ok_and(|count| count > 0)
-                {}
-                let head = String::from_utf8_lossy(&head);
-                let authorization =
-                    head.lines().find_map(|line| line.strip_prefix("authorization: ")).map(str::to_owned);
-                let request =
-                    Request { path: head.split(' ').nth(1).unwrap_or_default().to_owned(), authorization };
-                let (status, body): (_, Vec<u8>) = {
-                    let (status, body) = answer(&request);
-                    (status, body.into())
-                };
+                let Some(request) = receive(&mut stream).await else { continue };
+                let reply = reply(&request);
                 requests.lock().unwrap().push(request);
-                let date = httpdate::fmt_http_date(std::time::SystemTime::now());
-                let head = format!(
-                    "HTTP/1.1 {status} X\r\ndate: {date}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
-                    body.len()
-                );
-                let _ = stream.write_all(&[head.into_bytes(), body].concat()).await;
-                let _ = stream.shutdown().await;
+                tokio::spawn(send(stream, reply));
             }
         });
         server
@@ -120,6 +123,46 @@ impl Server {
     pub fn saw_a_credential(&self) -> bool {
         self.requests().iter().any(|request| request.authorization.is_some())
     }
+}
+
+async fn receive(stream: impl AsyncRead + Unpin) -> Option<Request> {
+    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    while !head.ends_with("\r\n\r\n") {
+        stream.read_line(&mut head).await.ok().filter(|count| *count > 0)?;
+    }
+    let header = |name: &str| head.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
+    let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
+    stream.read_exact(&mut body).await.ok()?;
+    let mut words = head.split(' ').map(str::to_owned);
+    Some(Request {
+        method: words.next()?,
+        path: words.next()?,
+        authorization: header("authorization: "),
+        body: String::from_utf8(body).unwrap(),
+    })
+}
+
+async fn send(mut stream: impl AsyncWrite + Unpin, reply: Reply) -> std::io::Result<()> {
+    let date = httpdate::fmt_http_date(std::time::SystemTime::now());
+    let head = |status: u16, header: String| {
+        format!("HTTP/1.1 {status} X\r\ndate: {date}\r\nconnection: close\r\n{header}\r\n\r\n").into_bytes()
+    };
+    match reply {
+        Reply::Whole(status, body) => {
+            stream
+                .write_all(&[head(status, format!("content-length: {}", body.len())), body].concat())
+                .await?
+        }
+        Reply::Header(status, header) => stream.write_all(&head(status, header)).await?,
+        Reply::Endless(status) => {
+            stream.write_all(&head(status, "content-type: text/plain".to_owned())).await?;
+            loop {
+                stream.write_all(&[b'x'; 4096]).await?;
+            }
+        }
+        Reply::Stall => std::future::pending().await,
+    }
+    stream.shutdown().await
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

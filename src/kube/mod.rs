@@ -11,6 +11,7 @@ mod tls;
 
 pub use client::{Client, Credentials};
 pub use error::KubeError;
+pub use events::NodeEvent;
 pub use kubeconfig::{Kubeconfig, Pem};
 pub use node::Node;
 pub use tls::{Certificate, Trust, certificates, shake_hands};
