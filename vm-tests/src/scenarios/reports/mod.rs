@@ -1,5 +1,7 @@
 //! Reports that leave the guest.
 
+mod endpoint_down;
+
 use super::Scenario;
 
-pub const ALL: &[Scenario] = &[];
+pub const ALL: &[Scenario] = &[Scenario { name: "endpoint-down", in_ci: true, run: endpoint_down::run }];
