@@ -118,8 +118,9 @@ impl RootDisk {
     /// The copy of a mounted disk has a journal, whose replay at boot would undo what debugfs wrote.
     fn replay_journal(&self) -> Result {
         let device = format!("{}?offset={ROOT_START}", self.image.display());
-        // 1 says that something was corrected.
-        run(command("sh").args(["-c", r#"e2fsck -y "$0" || [ $? = 1 ]"#, &device])).map(drop)
+        // After the replay, e2fsck opens the image again without the offset, and fails. 1 means "corrected".
+        let twice = r#"e2fsck -y "$0"; e2fsck -y "$0" || [ $? = 1 ]"#;
+        run(command("sh").args(["-c", twice, &device])).map(drop)
     }
 
     fn exists(&self, path: &Path) -> bool {
