@@ -22,9 +22,7 @@ pub fn create(assets: &Assets, spec: &VmSpec, folder: &Path) -> Result<Vec<PathB
     let root = RootDisk { image: folder.join("root.raw"), staging: folder.join("staging") };
     let template = spec.parent_disk.clone().unwrap_or_else(|| assets.template.join("disk.raw"));
     run(command("cp").args(["--reflink=auto", "--sparse=always"]).arg(template).arg(&root.image))?;
-    if spec.parent_disk.is_some() {
-        root.replay_journal()?;
-    }
+
     for (path, entry) in additions(assets, spec)?.entries.iter().chain(&spec.entries) {
         root.put(Path::new(path), entry)?;
     }
@@ -113,14 +111,6 @@ impl RootDisk {
             }
             _ => Ok(()),
         }
-    }
-
-    /// The copy of a mounted disk has a journal, whose replay at boot would undo what debugfs wrote.
-    fn replay_journal(&self) -> Result {
-        let device = format!("{}?offset={ROOT_START}", self.image.display());
-        // After the replay, e2fsck opens the image again without the offset, and fails. 1 means "corrected".
-        let twice = r#"e2fsck -y "$0"; e2fsck -y "$0" || [ $? = 1 ]"#;
-        run(command("sh").args(["-c", twice, &device])).map(drop)
     }
 
     fn exists(&self, path: &Path) -> bool {

@@ -78,6 +78,13 @@ impl Vm {
         })
     }
 
+    /// Holds the file systems still and whole, as a hypervisor does to clone a running VM.
+    pub fn while_frozen<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.guest_agent()?.call("guest-fsfreeze-freeze", json!({}))?;
+        let outcome = work();
+        self.guest_agent()?.call("guest-fsfreeze-thaw", json!({})).and(outcome)
+    }
+
     pub fn wait_for_guest_agent(&self) -> Result {
         let answer = || self.guest_agent_within(Duration::from_secs(2)).map(drop);
         wait::until(&format!("the guest agent of {}", self.name()), answer, |()| true)

@@ -125,7 +125,7 @@ impl VmSpec {
         Self { has_agent: false, ..self }
     }
 
-    /// Starts from a copy of that VM's disk as it is now, with whatever agent it holds.
+    /// Starts from a copy of that VM's disk, with whatever agent it holds. The VM must be shut down or frozen.
     pub fn clone_of(self, parent: &super::Vm) -> Self {
         Self { parent_disk: parent.wiring.disks.first().cloned(), has_agent: false, ..self }
     }

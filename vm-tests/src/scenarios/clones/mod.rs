@@ -6,7 +6,7 @@ mod restored_disk;
 
 use std::rc::Rc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Scenario;
 use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq};
@@ -30,10 +30,7 @@ fn clone_joins_beside(lab: &Lab, parent: &Vm, name: &str, unit: &str) -> Result<
             .map(Value::clone))
     };
     let before = marks()?;
-    parent.run("sync")?;
-    parent.monitor("stop", json!({}))?;
-    let clone = lab.power_on(VmSpec::new(name).clone_of(parent).named_by_smbios())?;
-    parent.monitor("cont", json!({}))?;
+    let clone = parent.while_frozen(|| lab.power_on(VmSpec::new(name).clone_of(parent).named_by_smbios()))?;
 
     let status = lab.wait_until_joined(&clone)?;
     for code in ["stale-cluster-state", "machine-id-cloned", "hostname-drift"] {
