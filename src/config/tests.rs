@@ -180,6 +180,7 @@ fn a_huge_file_and_an_alias_bomb_are_refused() {
     assert!(error(&"#".repeat(LARGEST_FILE + 1)).contains("larger than 1 MiB"));
     let wide = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), ["*a"; 90].join(","));
     assert!(error(&wide).contains("expands to more than"), "{}", error(&wide));
+    assert!(error(&"[".repeat(LARGEST_FILE)).contains("brackets are open"));
     let deep: String =
         (1..30).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1)).collect();
     assert!(merged(&[&format!("l0: &l0 x\n{deep}")]).is_err());

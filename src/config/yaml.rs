@@ -14,6 +14,8 @@ use serde_json::{Map, Value};
 /// Aliases multiply a small file. Each value costs its text and this much more.
 const COST_PER_VALUE: usize = 32;
 const BUDGET: usize = 4 << 20;
+/// The parser's time grows with the square of their number, before it refuses the depth.
+const MOST_OPEN_BRACKETS: usize = 1000;
 const MERGE_KEY: &str = "<<";
 const STANDARD_BINARY: &str = "!!binary";
 /// In a foreign tree, a `!!binary` value is a map from this key to its base64.
@@ -41,6 +43,13 @@ pub fn parse_foreign(text: &str) -> Result<Value, Option<usize>> {
 }
 
 fn tree_of(text: &str, is_foreign: bool) -> Result<Value, serde_yaml::Error> {
+    let mut depth = 0usize;
+    for byte in text.bytes() {
+        depth = (depth + usize::from(b"[{".contains(&byte))).saturating_sub(b"]}".contains(&byte).into());
+        if depth > MOST_OPEN_BRACKETS {
+            return Err(de::Error::custom("more than 1000 brackets are open at once"));
+        }
+    }
     Tree { budget: &Cell::new(BUDGET), is_foreign }.deserialize(serde_yaml::Deserializer::from_str(text))
 }
 

@@ -1,5 +1,8 @@
 //! The `config` stage.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use super::agent::{Agent, Attempt};
@@ -92,7 +95,8 @@ impl Agent {
         }
         let gathered =
             gather::gather(files, Circumstances { has_cloud_init, retries_failures: !is_joined }).await;
-        if gathered.is_new && !is_joined {
+        // What has just arrived is no edit that should restart this pass.
+        if gathered.is_new && gathered.failure.is_none() && !is_joined {
             watchers::refresh_fingerprint(files, &self.inbox);
         }
         gathered
@@ -109,13 +113,18 @@ impl Agent {
             known.is_some_and(|it| it.settings.node.name.is_some() && it.settings.require_cluster().is_ok());
         match gathered.failure {
             Some(fault) if !is_joined && !is_complete => {
-                if let Some(Merged { settings, .. }) = known {
-                    // The fault has to reach the sinks that are known so far.
-                    self.board.configure(settings, cluster::select(&self.host.files, settings).ok());
-                }
+                self.report_as_configured(known);
                 Err(fault.into())
             }
             failure => Ok(gathered.warnings.into_iter().chain(failure).collect()),
+        }
+    }
+
+    /// A wait or a fault has to reach the sinks that are known so far.
+    fn report_as_configured(&self, known: Option<&Merged>) {
+        if let Some(Merged { settings, .. }) = known {
+            let distribution = cluster::select(&self.host.files, settings).ok();
+            self.board.configure(settings, distribution.filter(|_| settings.names_a_cluster()));
         }
     }
 
@@ -125,12 +134,7 @@ impl Agent {
     }
 
     async fn settings_before_join(&self, current: Result<Merged, ConfigError>) -> Attempt<Merged> {
-        if let Ok(Merged { settings, .. }) = &current {
-            self.board.configure(
-                settings,
-                cluster::select(&self.host.files, settings).ok().filter(|_| settings.names_a_cluster()),
-            );
-        }
+        self.report_as_configured(current.as_ref().ok());
         if cloud_init::is_pending(&self.host, Step::WriteFiles).await {
             if kernel::uptime() > self.started + CLOUD_INIT_PATIENCE {
                 let fault = Fault::new(

@@ -1,0 +1,47 @@
+//! The `config` stage and the platform's sources.
+
+use std::rc::Rc;
+
+use crate::bootstrap::Outcome;
+use crate::daemon::agent::Agent;
+use crate::daemon::board::Board;
+use crate::daemon::inbox::Inbox;
+use crate::faults::Code;
+use crate::host::fake::Scratch;
+use crate::platform::config_files::Layers;
+
+const USER_DATA: &str = "/dev/disk/by-label/CIDATA/user-data";
+const CONFIG: &str = "/etc/joinagent/config.yaml";
+const CLUSTER: &str = "cluster: {distribution: k3s, server: '127.0.0.1:1', token: a-test-token}";
+
+async fn configure(scratch: &Scratch) -> Result<(), Outcome> {
+    let board = Rc::new(Board::new(&scratch.host).unwrap());
+    Agent::new(&scratch.host, &board, &Rc::new(Inbox::new(Layers::All))).configure().await
+}
+
+#[tokio::test]
+async fn a_drive_configures_a_worker_and_never_a_control_plane() {
+    for is_control_plane in [false, true] {
+        let scratch = Scratch::new();
+        scratch.write(
+            USER_DATA,
+            &format!("#cloud-config\nwrite_files: [{{path: {CONFIG}, content: {CLUSTER:?}}}]"),
+        );
+        if is_control_plane {
+            scratch.write("/var/lib/rancher/k3s/server/tls/ca.crt", "");
+        }
+        assert_eq!(configure(&scratch).await.is_ok(), !is_control_plane);
+        assert_eq!(scratch.host.files.exists(CONFIG), !is_control_plane);
+    }
+}
+
+#[tokio::test]
+async fn a_broken_drive_holds_up_the_join_until_the_name_is_known_too() {
+    let scratch = Scratch::new();
+    scratch.host.files.write(USER_DATA, [0x1f, 0x8b, 0], 0o600).unwrap();
+    scratch.write(CONFIG, CLUSTER);
+    let outcome = configure(&scratch).await;
+    assert!(matches!(outcome, Err(Outcome::Failed(faults)) if faults[0].code == Code::ConfigInvalid));
+    scratch.write(CONFIG, &format!("{CLUSTER}\nnode: {{name: worker-1}}"));
+    assert!(configure(&scratch).await.is_ok());
+}
