@@ -1,0 +1,17 @@
+//! The real `joinagent-control serve`, on loopback and a scratch directory.
+
+#![cfg(feature = "control")]
+// The helpers are test code too, though clippy knows only the tests themselves.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod browser;
+mod connections;
+mod harness;
+mod pki;
+mod reports;
+mod samples;
+mod starting;
+mod storage;
+mod views;
+mod webdriver;

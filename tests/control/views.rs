@@ -1,0 +1,127 @@
+//! The fleet as `machines`, the metrics and the page's markup show it.
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use crate::harness::{Site, TLS};
+use crate::samples::{machine, report};
+
+#[tokio::test]
+async fn machines_lists_the_failing_first_and_cannot_be_made_to_steer_the_terminal() {
+    let site = Site::new();
+    site.issue_certificate();
+    let endpoint = site.start(&TLS);
+    let printed = |arguments: &[&str]| {
+        let output = site.machines(&endpoint, arguments);
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    assert_eq!(printed(&["--ca-file", "ca.crt"]), (0, "no machine has reported yet\n".to_owned()));
+    let mut hostile = report(3, 1, "failed", "server");
+    hostile["faults"][0]["summary"] = "wipe\x1b[2J\nthe\u{9b}screen".into();
+    hostile["contact"] = json!({"silent": true});
+    for report in [report(1, 1, "ready", "finish"), report(2, 1, "running", "host"), hostile] {
+        endpoint.report(&report).await;
+    }
+
+    let (code, table) = printed(&["--ca-file", "ca.crt"]);
+    let column = |index| {
+        table.lines().take(4).map(|line| line.split_whitespace().nth(index).unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!((code, column(0)), (0, vec!["NODE", "worker-3", "worker-2", "worker-1"]), "{table}");
+    assert_eq!(column(1), ["STATE", "failed", "running", "ready"]);
+    assert!(table.contains("token-rejected: wipe [2J the screen\n"), "{table}");
+    assert!(table.ends_with("\n3 in all, 1 failed, 1 running, 1 ready\n"), "{table}");
+    let listed: Value = serde_json::from_str(&printed(&["--ca-file", "ca.crt", "--json"]).1).unwrap();
+    assert_eq!((&listed[0]["machine"], &listed[0]["contact"]["silent"]), (&json!(machine(3)), &json!(false)));
+
+    let (code, complaint) = printed(&[]);
+    assert!(code == 1 && complaint.contains("certificate"), "{complaint}");
+    site.write("data/operator-token", &endpoint.node);
+    let (code, complaint) = printed(&["--ca-file", "ca.crt"]);
+    assert!(
+        code == 1 && complaint.contains("403 Forbidden: this route needs the operator token"),
+        "{complaint}"
+    );
+    // The token file is absent, so that nothing could be sent even without the guard.
+    let unprotected =
+        site.command(&["machines", "--url", "http://192.0.2.1", "--token-file", "absent"]).output().unwrap();
+    assert!(
+        unprotected.status.code() == Some(2)
+            && String::from_utf8_lossy(&unprotected.stderr).contains("--plain-http")
+    );
+}
+
+#[tokio::test]
+async fn metrics_count_machines_and_faults_and_time_each_stage_once() {
+    let site = Site::new();
+    let endpoint = site.start(&[]);
+    let (ready, failed) = (report(0, 2, "ready", "finish"), report(1, 1, "failed", "server"));
+    for report in [&report(0, 1, "waiting", "ready"), &ready, &ready, &failed] {
+        endpoint.report(report).await;
+    }
+    let metrics = endpoint.get("/metrics").await.text;
+    for line in [
+        r#"machines{state="ready"} 1"#,
+        r#"machines{state="failed"} 1"#,
+        r#"machines{state="waiting"} 0"#,
+        r#"machines_silent{state="failed"} 0"#,
+        r#"faults{code="token-rejected"} 1"#,
+        r#"faults{code="cni-not-ready"} 0"#,
+        r#"reports_total{result="latest"} 3"#,
+        r#"reports_total{result="repeat"} 1"#,
+        r#"machine_slots_free 9998"#,
+        r#"stage_duration_seconds_count{stage="network"} 2"#,
+        r#"stage_duration_seconds_bucket{stage="ready",le="10"} 0"#,
+        r#"stage_duration_seconds_bucket{stage="ready",le="30"} 1"#,
+        r#"stage_duration_seconds_sum{stage="ready"} 22"#,
+    ] {
+        assert!(metrics.contains(&format!("\njoinagent_{line}\n")), "{line} is not in\n{metrics}");
+    }
+}
+
+#[tokio::test]
+async fn invented_words_cannot_break_or_swell_the_metrics_or_the_page() {
+    let site = Site::new();
+    let endpoint = site.start(&[]);
+    for number in 0..100 {
+        let (mut report, word) = (report(number, 1, "failed", "server"), format!("a\"}} 1\n\\{number}"));
+        report["faults"][0]["code"] = word.clone().into();
+        report["stages"][0]["name"] = word.into();
+        report["state"] = format!("state{number}").into();
+        endpoint.report(&report).await;
+    }
+    let metrics = endpoint.get("/metrics").await.text;
+    assert!(
+        metrics.lines().all(|line| line.starts_with("joinagent_") || line.starts_with("# ")),
+        "{metrics}"
+    );
+    assert!(
+        metrics.contains(r#"joinagent_stage_duration_seconds_count{stage="a\"} 1\n\\0"} 1"#),
+        "{metrics}"
+    );
+    for series in ["machines{state=", "faults{code=", "stage_duration_seconds_count{stage="] {
+        assert!(metrics.contains(&format!("joinagent_{series}\"other\"}} 84\n")), "{series}: {metrics}");
+    }
+    let page = endpoint.get("/").await.text;
+    assert!(page.matches("<details").count() == 50 && page.contains("Not shown: 50 machines"));
+}
+
+#[tokio::test]
+async fn a_large_group_is_cut_short_and_paged_but_an_open_machine_stays() {
+    let site = Site::new();
+    let endpoint = site.start(&[]);
+    endpoint.report(&report(999, 1, "failed", "server")).await;
+    join_all((0..120).map(async |number| endpoint.report(&report(number, 1, "ready", "finish")).await)).await;
+    let shown = async |query: &str| {
+        let page = endpoint.get(&format!("/?{query}")).await.text;
+        let names = page.split("class='name' title='worker-").skip(1);
+        names.map(|rest| rest.split('\'').next().unwrap().parse().unwrap()).collect::<Vec<usize>>()
+    };
+    assert_eq!(shown("").await, [999, 0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(shown(&format!("open={}", machine(77))).await, [999, 0, 1, 2, 3, 4, 5, 6, 7, 77]);
+    assert_eq!(shown("group=ready").await, Vec::from_iter(0..100));
+    assert_eq!(shown("state=ready&skip=100").await, Vec::from_iter(100..120));
+    assert_eq!(shown("group=ready&skip=18446744073709551615").await, Vec::from_iter(20..120));
+    assert_eq!(shown("q=TOKEN+worker").await, [999]);
+    assert!(shown("state=silent").await.is_empty());
+}
