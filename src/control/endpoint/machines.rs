@@ -1,7 +1,6 @@
 //! `machines`: an endpoint's fleet in a terminal.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -9,17 +8,14 @@ use url::Url;
 
 use super::claim::Claim;
 use super::fleet::{STATES, Sighting, Standing, roughly};
-use super::tls::{self, TlsError};
 use super::tokens::{self, TokenError};
 
 use crate::cli::output::{Exit, Output};
 use crate::faults::printable;
 use crate::host::Host;
-use crate::host::download::DownloadError;
+use crate::host::download::{DownloadError, Route};
 
 const LARGEST_ANSWER: usize = 1 << 30;
-const SYSTEM_BUNDLES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
 #[derive(clap::Args)]
 pub struct MachinesArguments {
@@ -30,7 +26,7 @@ pub struct MachinesArguments {
     #[arg(long, alias = "operator-token-file", value_name = "FILE")]
     #[arg(default_value = "/var/lib/joinagent-control/operator-token")]
     token_file: PathBuf,
-    /// The CA of the endpoint's certificate, in PEM [default: the system's]
+    /// The CA of the endpoint's certificate, in PEM, if the system does not trust it
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// Allow the token to be sent without TLS beyond loopback
@@ -45,7 +41,7 @@ enum ListError {
     #[error(transparent)]
     Token(#[from] TokenError),
     #[error(transparent)]
-    Tls(#[from] TlsError),
+    Authority(DownloadError),
     #[error("cannot ask the endpoint: {0}")]
     Transport(DownloadError),
     #[error("the endpoint answered {0}: {1}")]
@@ -66,7 +62,7 @@ pub async fn machines(arguments: &MachinesArguments, out: Output) -> Exit {
         Ok(fleet) => {
             out.print(&table(&fleet.into_iter().map(|(sighting, _)| sighting).collect::<Vec<_>>(), out))
         }
-        Err(error @ (ListError::Unprotected | ListError::Token(_) | ListError::Tls(_))) => {
+        Err(error @ (ListError::Unprotected | ListError::Token(_) | ListError::Authority(_))) => {
             return out.error(Exit::WrongCall, error);
         }
         Err(error) => return out.error(Exit::Failed, error),
@@ -75,20 +71,12 @@ pub async fn machines(arguments: &MachinesArguments, out: Output) -> Exit {
 }
 
 fn client(ca_file: Option<&Path>) -> Result<reqwest::Client, ListError> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(match ca_file {
-        Some(path) => tls::read_certificates(path)?,
-        None => {
-            SYSTEM_BUNDLES.iter().find_map(|it| tls::read_certificates(it.as_ref()).ok()).unwrap_or_default()
-        }
-    });
-    let config =
-        rustls::ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
-    let builder = reqwest::Client::builder()
-        .tls_backend_preconfigured(
-            config.map_err(TlsError::from)?.with_root_certificates(roots).with_no_client_auth(),
-        )
-        .dns_resolver(Arc::new(Host::at("/".into()).dns))
+    let ca_file =
+        ca_file.map(|it| std::path::absolute(it).unwrap_or_else(|_| it.into()).display().to_string());
+    let route = Route { ca_files: ca_file.as_deref().into_iter().collect(), ..Route::default() };
+    let builder = route
+        .client(&Host::at("/".into()))
+        .map_err(ListError::Authority)?
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy()
         .connect_timeout(Duration::from_secs(10))

@@ -26,7 +26,7 @@ pub enum TlsError {
     Unusable(#[from] rustls::Error),
 }
 
-pub fn provider() -> Arc<CryptoProvider> {
+fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "the agent and the endpoint share one provider")]
     Arc::new(rustls::crypto::ring::default_provider())
 }
@@ -38,7 +38,7 @@ fn read_pem(path: &Path) -> Result<Vec<u8>, TlsError> {
     Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
 }
 
-pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
     chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| TlsError::NoCertificate(path.into()))
 }
