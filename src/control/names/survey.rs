@@ -1,0 +1,105 @@
+//! Reads the inventory in rounds. Guests can bring a round forward, and cause no request of their own.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use super::inventory::Inventory;
+use super::{Memory, Refusal, Uuid};
+use crate::control::proxmox::{Api, Listed, ProxmoxError};
+
+/// With no guest asking. A VM has to be seen while it lives, or its name can never be released.
+const IDLE_PAUSE: Duration = Duration::from_secs(8);
+const ANSWER_LIMIT: Duration = Duration::from_secs(8);
+const PARALLEL_READS: usize = 6;
+const MOST_ASKED: usize = 4096;
+
+struct Round {
+    began: Instant,
+    outcome: Result<Arc<Inventory>, ProxmoxError>,
+}
+
+pub struct Survey {
+    pub api: Api,
+    pause: Duration,
+    memory: Mutex<Memory>,
+    asked: Mutex<BTreeSet<Uuid>>,
+    demand: Notify,
+    latest: watch::Sender<Option<Round>>,
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Survey {
+    pub fn new(memory: Memory, api: Api, pause: Duration) -> Survey {
+        let (asked, demand, latest) = Default::default();
+        Survey { api, pause, memory: Mutex::new(memory), asked, demand, latest }
+    }
+
+    pub async fn run(&self) {
+        let (mut inventory, mut logged) = (Inventory::default(), None);
+        loop {
+            let began = Instant::now();
+            let outcome = self.round(&mut inventory).await;
+            let saved = lock(&self.memory).note(&inventory);
+            let trouble = (outcome.as_ref().err().map(ToString::to_string))
+                .or(saved.err().map(|error| error.to_string()))
+                .or(inventory.gap());
+            if logged.replace(trouble.clone()).as_ref() != Some(&trouble) {
+                match trouble {
+                    Some(trouble) => tracing::warn!("inventory: {trouble}"),
+                    None => tracing::info!("inventory: {} VMs", inventory.vms.len()),
+                }
+            }
+            self.latest
+                .send_replace(Some(Round { began, outcome: outcome.map(|()| Arc::new(inventory.clone())) }));
+            sleep(self.pause).await;
+            let _ = timeout(IDLE_PAUSE, self.demand.notified()).await;
+        }
+    }
+
+    async fn round(&self, inventory: &mut Inventory) -> Result<(), ProxmoxError> {
+        let asked = std::mem::take(&mut *lock(&self.asked));
+        let offline = self.api.offline_nodes().await?;
+        let due = inventory.relist(self.api.vms().await?, &offline, &asked);
+        let read = |vm: Listed| async move { (vm.id, self.api.config(&vm).await) };
+        let mut configs = stream::iter(due).map(read).buffer_unordered(PARALLEL_READS);
+        while let Some((id, config)) = configs.next().await {
+            // Those that are left stay due, rather than each waiting for its own time-out.
+            if let Err(error @ (ProxmoxError::Unreachable(_) | ProxmoxError::Token(_))) = config {
+                inventory.record(id, Err(error.to_string()));
+                return Err(error);
+            }
+            inventory.record(id, config.map_err(|error| error.to_string()));
+        }
+        Ok(())
+    }
+
+    /// The inventory as read after this call, with a second look at the VM that had this UUID.
+    pub async fn fresh(&self, uuid: Uuid) -> Result<Arc<Inventory>, Refusal> {
+        let (now, mut rounds) = (Instant::now(), self.latest.subscribe());
+        if lock(&self.asked).len() < MOST_ASKED {
+            lock(&self.asked).insert(uuid);
+        }
+        self.demand.notify_one();
+        let next = rounds.wait_for(|round| round.as_ref().is_some_and(|round| round.began >= now));
+        let outcome = timeout(ANSWER_LIMIT, next)
+            .await
+            .ok()
+            .and_then(|round| Some(round.ok()?.as_ref()?.outcome.clone()));
+        outcome
+            .ok_or_else(|| Refusal::unavailable("the inventory is still being read"))?
+            .map_err(Refusal::unavailable)
+    }
+
+    /// The ids under which this UUID was ever seen.
+    pub fn former_ids(&self, uuid: Uuid) -> Vec<u32> {
+        lock(&self.memory).ids_of(uuid)
+    }
+}

@@ -1,0 +1,140 @@
+//! A release that is granted, and each single change that must get it refused.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::json;
+
+use super::{inventory, uuid};
+use crate::control::names::decision::*;
+use crate::control::names::inventory::Inventory;
+use crate::control::names::{Refusal, cluster};
+use crate::control::proxmox::Config;
+
+const OLD: u32 = 100;
+const NEW: u32 = 101;
+const OTHER: u32 = 102;
+const MINUTE: Duration = Duration::from_secs(60);
+
+struct Case {
+    inventory: Inventory,
+    holding: Holding,
+    testimony: Testimony,
+}
+
+impl Case {
+    fn new() -> Case {
+        let holder = Holder { is_worker: true, not_ready_for: Some(MINUTE * 10), uuid: Some(uuid(OLD)) };
+        Case {
+            inventory: inventory([(NEW, "w"), (OTHER, "x")]),
+            holding: Holding { node: Some(holder), secrets: vec![MINUTE * 60] },
+            testimony: Testimony {
+                uptime: Some(MINUTE),
+                may_list_all: true,
+                former_ids: vec![OLD],
+                hidden_ids: vec![],
+            },
+        }
+    }
+
+    fn holder(&mut self) -> &mut Holder {
+        self.holding.node.as_mut().unwrap()
+    }
+
+    fn add_stopped(&mut self, id: u32, name: &'static str) {
+        self.inventory = inventory([(NEW, "w"), (id, name)]);
+        self.inventory.vms.get_mut(&id).unwrap().listed.status = "stopped".to_owned();
+    }
+
+    fn by_inventory(&self) -> Result<(), Refusal> {
+        let (claimant, name) = self.inventory.find(uuid(NEW))?;
+        by_inventory(&name_at_stake(name, None)?, claimant, &self.holding, &self.inventory, &self.testimony)
+    }
+
+    fn by_time(&self) -> Result<(), Refusal> {
+        by_time(&NodeName::new("w")?, Some(uuid(NEW)), &self.holding, MINUTE * 5)
+    }
+}
+
+macro_rules! refusals {
+    ($judge:ident: $($test:ident, $reason:literal, $change:expr;)*) => {$(
+        #[test]
+        fn $test() {
+            let (mut case, change): (_, fn(&mut Case)) = (Case::new(), $change);
+            assert_eq!(case.$judge(), Ok(()));
+            change(&mut case);
+            let refusal = case.$judge().unwrap_err().to_string();
+            assert!(refusal.contains($reason), "{refusal}");
+        }
+    )*};
+}
+
+refusals! { by_inventory:
+    a_claimant_that_is_no_vm, "no VM with this UUID", |it| it.inventory = inventory([(OTHER, "w")]);
+    a_claimant_that_is_a_template, "no VM with this UUID", |it| it.inventory.vms.get_mut(&NEW).unwrap().is_template = true;
+    a_claimant_that_does_not_run, "is not running", |it| it.testimony.uptime = None;
+    a_uuid_that_two_vms_have, "same UUID", |it| it.inventory.vms.get_mut(&OTHER).unwrap().uuid = Some(uuid(NEW));
+    a_second_running_vm_of_that_name, "too", |it| it.inventory = inventory([(NEW, "w"), (OTHER, "W.example.com")]);
+    a_holder_in_the_control_plane, "control plane", |it| it.holder().is_worker = false;
+    a_holder_that_is_ready, "is Ready", |it| it.holder().not_ready_for = None;
+    a_holder_that_is_the_claimant, "own", |it| it.holder().uuid = Some(uuid(NEW));
+    a_holder_with_no_uuid, "has no UUID", |it| it.holder().uuid = None;
+    a_holder_that_is_stopped, "VM 100, which holds `w`, still exists", |it| it.add_stopped(OLD, "w");
+    a_holder_that_was_renamed, "still exists", |it| it.add_stopped(OLD, "retired");
+    a_holder_that_was_never_in_the_inventory, "never seen", |it| it.testimony.former_ids.clear();
+    a_holder_that_is_hidden, "hidden", |it| it.testimony.hidden_ids.push(OLD);
+    a_token_that_sees_only_some_vms, "VM.Audit on /vms", |it| it.testimony.may_list_all = false;
+    a_vm_that_cannot_be_read, "incomplete", |it| it.inventory.record(OTHER, Err("no route".to_owned()));
+    a_backup_that_is_being_restored, "restored", |it| {
+        it.inventory.record(OTHER, Ok(Config { lock: Some("create".to_owned()), ..Config::default() }));
+    };
+    a_lone_secret_from_after_the_start, "after VM 101 started", |it| it.holding = Holding { node: None, secrets: vec![MINUTE] };
+    a_lone_secret_that_may_be_a_stopped_vms, "too", |it| {
+        it.holding.node = None;
+        it.add_stopped(OTHER, "w");
+    };
+}
+
+refusals! { by_time:
+    in_time_a_holder_that_is_ready, "is Ready", |it| it.holder().not_ready_for = None;
+    in_time_a_holder_in_the_control_plane, "control plane", |it| it.holder().is_worker = false;
+    in_time_a_holder_that_is_the_claimant, "own", |it| it.holder().uuid = Some(uuid(NEW));
+    in_time_a_holder_that_went_down_lately, "5m", |it| it.holder().not_ready_for = Some(MINUTE * 4);
+    in_time_a_lone_secret_that_is_young, "5m", |it| it.holding = Holding { node: None, secrets: vec![MINUTE * 9, MINUTE] };
+}
+
+#[test]
+fn an_old_lone_secret_is_released() {
+    let mut case = Case::new();
+    case.holding.node = None;
+    assert_eq!((case.by_inventory(), case.by_time()), (Ok(()), Ok(())));
+}
+
+#[test]
+fn a_report_cannot_choose_the_name() {
+    let at_stake =
+        |reported| name_at_stake("W1.example.com", reported).map(|name| name.as_str().to_owned()).ok();
+    assert_eq!(at_stake(None).unwrap(), "w1.example.com");
+    assert_eq!(at_stake(Some("w1")).unwrap(), "w1");
+    assert_eq!(at_stake(Some("w2")), None);
+}
+
+#[test]
+fn a_name_cannot_lead_to_another_object() {
+    for name in ["", "..", "../secrets/a", "k3s-serving?", "k3s-serving#", "a%2Fb", "a b"] {
+        assert!(NodeName::new(name).is_err(), "{name}");
+    }
+}
+
+#[test]
+fn a_node_is_read_by_the_servers_clock_and_any_server_role_counts() {
+    let now = SystemTime::UNIX_EPOCH + MINUTE * 3;
+    let read = |role: &str, status: &str| {
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": "1970-01-01T00:01:00Z"});
+        let labels = json!({format!("node-role.kubernetes.io/{role}"): ""});
+        let holder =
+            cluster::holder(&json!({"metadata": {"labels": labels}, "status": {"conditions": [ready]}}), now);
+        (holder.is_worker, holder.not_ready_for)
+    };
+    assert_eq!(read("worker", "Unknown"), (true, Some(MINUTE * 2)));
+    assert_eq!(["control-plane", "master", "etcd"].map(|role| read(role, "True")), [(false, None); 3]);
+}

@@ -1,0 +1,212 @@
+//! Lookups and releases over TLS on loopback, against a Proxmox and a cluster that a test can change.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use clap::Parser;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::uuid_text;
+use crate::control::names::{Arguments, Memory, Names, Refusal, Survey};
+use crate::kube::fake::{Authority, Server};
+
+#[derive(Parser)]
+struct Call {
+    #[command(flatten)]
+    arguments: Arguments,
+}
+
+#[derive(Default)]
+struct World {
+    /// Each guest's entry in the list, and its configuration.
+    guests: BTreeMap<u32, (Value, Value)>,
+    hidden: Option<u32>,
+    is_pve2_offline: bool,
+}
+
+impl World {
+    fn add(&mut self, id: u32, name: &str, uuid: u32) -> &mut (Value, Value) {
+        let listed = json!({"vmid": id, "type": "qemu", "node": "pve1", "status": "running", "uptime": 900, "name": name});
+        let config = json!({"name": name, "smbios1": format!("base64=1,uuid={}", uuid_text(uuid))});
+        self.guests.entry(id).insert_entry((listed, config)).into_mut()
+    }
+
+    /// The Node `w` is not Ready, and has UUID 1.
+    fn answer(&self, path: &str) -> (u16, String) {
+        let id = path.split(['/', '=']).find_map(|part| part.parse::<u32>().ok()).unwrap_or_default();
+        let data = match path.trim_start_matches("/api2/json") {
+            "/api/v1/nodes/w" => {
+                let status = json!({"nodeInfo": {"systemUUID": uuid_text(1)}});
+                return (200, json!({"metadata": {"uid": "u"}, "status": status}).to_string());
+            }
+            "/cluster/resources?type=vm" => {
+                self.guests.iter().filter(|it| self.hidden != Some(*it.0)).map(|it| it.1.0.clone()).collect()
+            }
+            "/cluster/resources?type=node" => {
+                json!([{"node": "pve2", "status": if self.is_pve2_offline { "offline" } else { "online" }}])
+            }
+            "/access/permissions?path=/vms" => json!({"/vms": {"VM.Audit": 1}}),
+            path if path.contains("nextid") && self.guests.contains_key(&id) => return (400, String::new()),
+            path if path.contains("nextid") => json!(id),
+            path if path.ends_with("/status/current") => json!({"status": "running", "uptime": 30}),
+            path if path.ends_with("/config?current=1") => self.guests[&id].1.clone(),
+            _ => return (404, String::new()),
+        };
+        (200, json!({"data": data}).to_string())
+    }
+}
+
+struct Bench {
+    names: Arc<Names>,
+    server: Server,
+    world: Arc<Mutex<World>>,
+    folder: tempfile::TempDir,
+}
+
+impl Bench {
+    async fn start(flags: &str, prepare: impl FnOnce(&mut World)) -> Bench {
+        let (ca, world, folder) =
+            (Authority::new("ca", None), Arc::<Mutex<World>>::default(), tempfile::tempdir().unwrap());
+        prepare(&mut world.lock().unwrap());
+        let shared = world.clone();
+        let server = Server::start(&ca.issue("127.0.0.1"), move |request| {
+            shared.lock().unwrap().answer(&request.path)
+        })
+        .await;
+        let url = format!("https://{}", server.address);
+        let kubeconfig = json!({
+            "current-context": "here",
+            "contexts": [{"name": "here", "context": {"cluster": "b", "user": "b"}}],
+            "clusters": [{"name": "a"}, {"name": "b", "cluster": {"server": url, "certificate-authority": "ca"}}],
+            "users": [{"name": "a"}, {"name": "b", "user": {"tokenFile": "bearer"}}],
+        });
+        let files = [
+            ("ca", ca.pem()),
+            ("token", "a@pve!b=c".into()),
+            ("bearer", "one\n".into()),
+            ("kube", kubeconfig.to_string()),
+        ];
+        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        let line = format!("x {flags}")
+            .replace(
+                "PROXMOX",
+                &format!("--proxmox {url} --proxmox-ca-file @/ca --proxmox-token-file @/token"),
+            )
+            .replace('@', folder.path().to_str().unwrap());
+        let mut names =
+            Names::new(&Call::parse_from(line.split_whitespace()).arguments, folder.path()).unwrap();
+        let hasty = |it: Survey| {
+            Survey::new(Memory::load(folder.path(), "a").unwrap(), it.api, Duration::from_millis(20))
+        };
+        names.survey = names.survey.map(hasty);
+        let names = Arc::new(names);
+        let kept = names.clone();
+        tokio::spawn(async move { kept.keep_inventory().await });
+        Bench { names, server, world, folder }
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+
+    /// Asks again while a slow machine is at its first reading.
+    async fn look_up(&self, uuid: u32) -> Result<String, Refusal> {
+        for _ in 0..20 {
+            match self.names.look_up(&uuid_text(uuid)).await {
+                Err(Refusal::Unavailable(cause)) if cause.contains("still being read") => {}
+                answer => return answer,
+            }
+        }
+        panic!("the inventory was never read");
+    }
+
+    async fn release(&self, uuid: u32) -> String {
+        let (names, machine) = (self.names.clone(), uuid_text(uuid));
+        let release = tokio::spawn(async move { names.release(&machine, Some("w")).await });
+        release.await.unwrap().unwrap_or_else(|refusal| refusal.to_string())
+    }
+
+    /// VM 100 has been seen to hold `w`, and VM 101 asks for it.
+    async fn contested() -> Bench {
+        let bench = Bench::start("PROXMOX --release --kubeconfig @/kube", |world| {
+            world.add(100, "w", 1).0["node"] = "pve2".into();
+            world.add(101, "w", 2);
+        });
+        let bench = bench.await;
+        assert!(bench.release(2).await.contains("still exists"));
+        bench
+    }
+}
+
+#[tokio::test]
+async fn a_vm_is_found_in_either_byte_order_and_templates_and_containers_are_not() {
+    let bench = Bench::start("PROXMOX", |world| {
+        world.add(100, "template", 1).1["template"] = 1.into();
+        world.add(101, "container", 2).0["type"] = "lxc".into();
+        world.add(102, "w", 3);
+    });
+    let bench = bench.await;
+    assert_eq!(bench.look_up(3).await.unwrap(), "w");
+    assert_eq!(bench.names.look_up("03000000-0B0A-0D4C-8000-0123456789AB").await.unwrap(), "w");
+    assert!(matches!(
+        (bench.look_up(1).await, bench.look_up(2).await),
+        (Err(Refusal::Unknown(_)), Err(Refusal::Unknown(_)))
+    ));
+    assert!(bench.release(3).await.contains("release is off"));
+
+    bench.world().guests.get_mut(&102).unwrap().1["name"] = "renamed".into();
+    assert_eq!(bench.look_up(3).await.unwrap(), "renamed");
+    bench.world().add(103, "restored", 3);
+    assert!(matches!(bench.look_up(3).await, Err(Refusal::Denied(_))));
+}
+
+#[tokio::test]
+async fn among_thousands_a_fresh_clone_and_a_crowd_of_strangers_cost_a_few_requests() {
+    let bench =
+        Bench::start("PROXMOX", |world| (1000..3000).for_each(|id| _ = world.add(id, "old", id))).await;
+    bench.look_up(1000).await.unwrap();
+    let before = bench.server.requests().len();
+    bench.world().add(5000, "fresh", 7).0 =
+        json!({"vmid": 5000, "type": "qemu", "node": "pve1", "status": "unknown"});
+    let (fresh, strangers) =
+        tokio::join!(bench.look_up(7), join_all((9000..9500).map(|it| bench.look_up(it))));
+    assert_eq!(fresh.unwrap(), "fresh");
+    assert!(strangers.iter().all(|answer| matches!(answer, Err(Refusal::Unknown(_)))));
+    let cost = bench.server.requests().len() - before;
+    assert!(cost <= 20, "{cost} requests");
+}
+
+#[tokio::test]
+async fn a_holder_on_a_node_that_is_down_or_out_of_the_tokens_sight_is_not_gone() {
+    let bench = Bench::contested().await;
+    bench.world().is_pve2_offline = true;
+    assert!(bench.release(2).await.contains("still exists"));
+    assert!(matches!(bench.look_up(9).await, Err(Refusal::Unavailable(_))));
+    bench.world().hidden = Some(100);
+    assert!(bench.release(2).await.contains("hidden"));
+    bench.world().guests.remove(&100);
+    assert_eq!(bench.release(2).await, "w");
+}
+
+#[tokio::test]
+async fn a_holder_whose_id_has_gone_to_a_new_vm_is_gone() {
+    let bench = Bench::contested().await;
+    bench.world().guests.remove(&101);
+    bench.world().add(100, "w", 3).0["node"] = "pve2".into();
+    bench.world().guests.get_mut(&100).unwrap().0["uptime"] = 5.into();
+    assert_eq!(bench.release(3).await, "w");
+}
+
+#[tokio::test]
+async fn the_clusters_token_is_read_anew_and_only_the_names_own_objects_are_addressed() {
+    let bench = Bench::start("--release-after 1h --kubeconfig @/kube", |_| {}).await;
+    std::fs::write(bench.folder.path().join("bearer"), "two\n").unwrap();
+    assert!(bench.release(2).await.contains("out of use for 1h"));
+    let requests = bench.server.requests().into_iter();
+    let paths: Vec<_> =
+        requests.filter(|it| it.authorization.as_deref() == Some("Bearer two")).map(|it| it.path).collect();
+    let secret = |program| format!("/api/v1/namespaces/kube-system/secrets/w.node-password.{program}");
+    assert_eq!(paths, ["/api/v1/nodes/w".to_owned(), secret("k3s"), secret("rke2")]);
+}

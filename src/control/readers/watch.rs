@@ -1,0 +1,112 @@
+//! Looks at a guest again and again, until its verdict.
+
+use std::mem::{Discriminant, discriminant};
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::document::Document;
+use super::look::look;
+use super::{Channel, Obstacle};
+use crate::cli::output::{Exit, Output};
+use crate::config::Span;
+use crate::faults::{Stage, printable};
+use crate::status::{Snapshot, Story};
+
+const POLL: Duration = Duration::from_secs(1);
+const BOOT_LIMIT: Duration = Duration::from_secs(600);
+/// The agent's own verdict, with its cause, should come before the time-out.
+const MARGIN: Duration = Duration::from_secs(10);
+/// A guest does not get to keep its watcher for ever.
+const LONGEST_DEADLINE_SECONDS: u64 = 24 * 3600;
+
+pub async fn follow(
+    channel: &mut dyn Channel,
+    until: Option<Stage>,
+    timeout: Option<Span>,
+    out: Output,
+) -> Exit {
+    // A signal is heeded only between looks, so that no file stays open in the guest.
+    let [Ok(mut terminate), Ok(mut interrupt)] =
+        [SignalKind::terminate(), SignalKind::interrupt()].map(signal)
+    else {
+        return out.error(Exit::Failed, "cannot listen for signals");
+    };
+    let (started, mut narrator, mut first_seen) = (Instant::now(), Narrator::default(), None);
+    let mut limit = timeout.map_or(BOOT_LIMIT, |it| it.0);
+    loop {
+        let seen = look(channel).await;
+        match &seen {
+            Ok(Document { snapshot, .. }) => {
+                if let Some((exit, preface)) = verdict(snapshot, until) {
+                    return conclude(&seen, exit, &preface, out);
+                }
+                let boot_time = *first_seen.get_or_insert(Duration::from_secs(started.elapsed().as_secs()));
+                if timeout.is_none() && snapshot.deadline_seconds > 0 {
+                    let deadline =
+                        Duration::from_secs(snapshot.deadline_seconds.min(LONGEST_DEADLINE_SECONDS));
+                    limit = boot_time + deadline + MARGIN;
+                }
+                narrator.progress(snapshot, started.elapsed(), out);
+            }
+            Err(Obstacle::WrongCall(_)) => return conclude(&seen, Exit::WrongCall, "", out),
+            Err(obstacle) => narrator.obstacle(obstacle, out),
+        }
+        let Some(left) = limit.checked_sub(started.elapsed()) else {
+            let exit = seen.as_ref().map_or_else(Obstacle::exit, |it| it.snapshot.state.into());
+            return conclude(&seen, exit, &format!("timed out after {}; ", Span(limit)), out);
+        };
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            () = tokio::time::sleep(POLL.min(left)) => continue,
+        }
+        return conclude(&seen, Exit::Terminated, "ended by a signal before the verdict; ", out);
+    }
+}
+
+fn verdict(snapshot: &Snapshot, until: Option<Stage>) -> Option<(Exit, String)> {
+    let passed = snapshot.stages.iter().find(|it| Some(it.name) == until && it.outcome.is_passed());
+    match (passed, Exit::from(snapshot.state)) {
+        (Some(stage), _) => Some((Exit::Success, format!("the {} stage has passed; ", stage.name))),
+        (None, Exit::InProgress) => None,
+        (None, exit) => Some((exit, String::new())),
+    }
+}
+
+/// The whole status, then one line that says it all.
+fn conclude(seen: &Result<Document, Obstacle>, exit: Exit, preface: &str, out: Output) -> Exit {
+    match seen {
+        Ok(document) if out.is_json => out.print(&document.render(out)),
+        Ok(document) => {
+            out.print(&format!("\n{}\n{preface}{}\n", document.render(out), document.snapshot.headline()));
+        }
+        Err(obstacle) => return out.verdict(exit, format!("{preface}{obstacle}")),
+    }
+    exit
+}
+
+#[derive(Default)]
+struct Narrator {
+    story: Story,
+    boot: Option<String>,
+    obstacle: Option<Discriminant<Obstacle>>,
+}
+
+impl Narrator {
+    fn progress(&mut self, snapshot: &Snapshot, now: Duration, out: Output) {
+        self.obstacle = None;
+        if self.boot.replace(snapshot.boot.clone()).is_some_and(|before| before != snapshot.boot) {
+            self.story = Story::default();
+            out.aside("the VM has booted again");
+        }
+        out.narrate(self.story.tell(snapshot, now));
+    }
+
+    fn obstacle(&mut self, obstacle: &Obstacle, out: Output) {
+        if self.obstacle.replace(discriminant(obstacle)) != Some(discriminant(obstacle)) {
+            out.aside(&format!("no status: {}", printable(&obstacle.to_string(), 1000)));
+        }
+    }
+}
