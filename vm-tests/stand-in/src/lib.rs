@@ -10,6 +10,7 @@ mod client;
 mod error;
 mod pki;
 mod program;
+pub mod proxmox;
 pub mod releases;
 mod server;
 pub mod supervisor;

@@ -135,6 +135,7 @@ impl Bench {
             world.add(101, "w", 2);
         });
         let bench = bench.await;
+        bench.look_up(2).await.unwrap();
         assert!(bench.release(2).await.contains("still exists"));
         bench
     }
