@@ -1,0 +1,6 @@
+cluster:
+  distribution: k3s
+  # Has containerd label its containers.
+  extra_config: {selinux: true}
+install:
+  version: server
