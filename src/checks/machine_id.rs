@@ -29,6 +29,10 @@ fn recorded(files: &Files) -> Option<Record> {
     serde_json::from_str(&files.peek(RECORD)?).ok()
 }
 
+pub fn is_recorded(files: &Files) -> bool {
+    recorded(files).is_some()
+}
+
 pub fn current(files: &Files) -> Option<String> {
     files.peek(MACHINE_ID).filter(|id| id != "uninitialized")
 }
@@ -86,7 +90,9 @@ pub struct MachineId;
 impl Check for MachineId {
     async fn observe(&self, job: &Job, _: Mode) -> Observation {
         let files = &job.host.files;
-        recorded(files).ok_or(Trouble::Skipped("the daemon has not recorded this machine-id"))?;
+        if !is_recorded(files) {
+            return Err(Trouble::Skipped("the daemon has not recorded this machine-id"));
+        }
         let summary = "the machine-id was copied from another machine, so the two may get one DHCP address";
         let warning = |owner| {
             Finding::warning(

@@ -26,8 +26,13 @@ impl Agent {
             );
             job.server().await.map_err(|fault| fault.evidence(kept))?;
         }
+        let anothers = Saved::load_anothers(files)?;
+        if let Some(parents_job) = job_of_other_distribution(job, anothers.as_ref()) {
+            self.clear(&parents_job).await?;
+        }
+        self.disable_node_unit(job).await?;
         self.move_join_aside(job, "before-join-again").await?;
-        let is_anothers = Saved::load_anothers(files)?.is_some();
+        let is_anothers = anothers.is_some();
         let node_password =
             self.saved.node_password.clone().or_else(|| files.peek(PASSWORD_FILE).filter(|_| !is_anothers));
         self.saved = Saved::new(platform::identity(files));
@@ -55,11 +60,13 @@ impl Agent {
         let files = &self.host.files.clone();
         let anothers = Saved::load_anothers(files)?;
         let parent = anothers.as_ref().filter(|it| it.progress >= Progress::Joining);
-        if let Some(other) = parent.and_then(|it| it.distribution).filter(|it| *it != job.distribution) {
-            let parents_job = Job::new(&job.host, job.settings.clone(), other);
-            if !credentials::obstacles(&parents_job).is_empty() && may_clear_anothers(job) {
-                self.clear(&parents_job).await?;
+        if let Some(parents_job) = job_of_other_distribution(job, parent) {
+            if !may_clear_anothers(job) {
+                let summary = format!("the disk holds another machine's {} node", parents_job.distribution);
+                let fault = Fault::new(Code::StaleClusterState, summary);
+                return Err(fault.evidence_lines(credentials::obstacles(&parents_job)).into());
             }
+            self.clear(&parents_job).await?;
         }
         let parents_name = parent.and_then(Saved::node_name);
         // The parent's Node may have had a suffix after the very name that is wanted here.
@@ -173,6 +180,12 @@ impl Agent {
         job.phase = Phase::Joined;
         Ok(())
     }
+}
+
+/// The parent's node, if it is of another distribution and there is something left of it.
+fn job_of_other_distribution(job: &Job, parent: Option<&Saved>) -> Option<Job> {
+    let other = parent?.distribution.filter(|it| *it != job.distribution)?;
+    Some(Job::new(&job.host, job.settings.clone(), other)).filter(|it| !credentials::obstacles(it).is_empty())
 }
 
 /// With proof of another machine, only an explicit `false` stops the repair.

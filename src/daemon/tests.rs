@@ -271,7 +271,9 @@ async fn a_held_node_says_so_even_with_no_configuration() {
 async fn the_sealed_template_idles_and_its_name_is_no_clones() {
     let mut bench = Bench::new();
     bench.scratch.write("/run/systemd/system/booted", "");
-    for unit in ["joinagent.service", "k3s-agent.service", "rke2-agent.service"] {
+    for unit in
+        ["joinagent.service", "k3s-agent.service", "rke2-agent.service", "k3s.service", "rke2-server.service"]
+    {
         bench.scratch.unit(unit, "inactive", "disabled");
     }
     crate::template::seal::seal(&bench.scratch.host, false).await.unwrap();
@@ -285,4 +287,22 @@ async fn the_sealed_template_idles_and_its_name_is_no_clones() {
     assert_eq!(bench.identify().await, Some(Code::HostnameDrift));
     bench.configure("node: {name: worker-1}");
     assert_eq!(bench.identify().await, None);
+}
+
+#[tokio::test]
+async fn a_parents_node_of_another_distribution_is_disarmed_or_stays_held() {
+    let mut bench = Bench::new();
+    let (files, certificate) =
+        (bench.scratch.host.files.clone(), "/var/lib/rancher/k3s/agent/client-kubelet.crt");
+    Saved::adopted(&files, MachineIdentity::new(Some(OTHER_UUID), Vec::new()), Distribution::K3s, "parent")
+        .store(&files)
+        .unwrap();
+    bench.scratch.write(certificate, "");
+    bench.scratch.write(hold::FLAG, "k3s-agent.service");
+    bench.scratch.unit("k3s-agent.service", "inactive", "enabled");
+    bench.configure("repairs: {stale-cluster-state: false}");
+    assert_eq!((bench.identify().await, files.exists(hold::FLAG)), (Some(Code::StaleClusterState), true));
+    bench.configure("");
+    assert_eq!((bench.identify().await, files.exists(certificate)), (None, false));
+    assert_eq!(bench.scratch.requests()[0], "Disable k3s-agent.service");
 }

@@ -226,6 +226,10 @@ fn create_parent(path: &Path) -> io::Result<&Path> {
 }
 
 fn replace(target: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    // A link to /dev/null is how files are masked, and the rename would destroy the device.
+    if target.metadata().is_ok_and(|old| !old.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
     let parent = create_parent(target)?;
     let temporary =
         parent.join(format!(".{}.joinagent-new", target.file_name().unwrap_or_default().to_string_lossy()));
@@ -310,6 +314,18 @@ mod tests {
         }
         assert_eq!(scratch.read("/var/lib/joinagent/backups/etc/a.1"), "0");
         assert_eq!(scratch.host.files.list("/var/lib/joinagent/backups/etc").len(), MOST_BACKUPS);
+    }
+
+    #[test]
+    fn only_a_regular_file_is_replaced() {
+        let scratch = Scratch::new();
+        let files = &scratch.host.files;
+        nix::unistd::mkfifo(&files.locate("/pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        files.symlink("/pipe", "/masked").unwrap();
+        assert!(
+            files.write("/masked", "text", PUBLIC).unwrap_err().to_string().contains("not a regular file")
+        );
+        assert!(!files.locate("/pipe").is_file());
     }
 
     #[test]

@@ -1,21 +1,26 @@
 //! The work of `joinagent-early.service`: offline, before the network and any node unit.
 
+use std::time::Duration;
+
 use super::{Seal, TemplateError, hold, node_files};
+use crate::bootstrap::identity::MachineIdentity;
 use crate::checks::machine_id;
 use crate::cluster::{self, credentials};
 use crate::config::Settings;
 use crate::daemon::saved::{Progress, Saved};
 use crate::faults::Code;
 use crate::host::{Files, PRIVATE, kernel};
-use crate::platform::config_files::Layers;
+use crate::platform::{self, config_files::Layers};
 use crate::status::Repair;
 
+const NIC_PATIENCE: Duration = Duration::from_secs(20);
 /// For the daemon, which puts them in the status.
 const REPAIRS: &str = "/run/joinagent/early-repairs.json";
 
 /// Returns what it did, a line each.
 pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
     super::require_system(files)?;
+    await_identity(files).await;
     let seal = Seal::load(files).map_err(TemplateError::State)?;
     if cluster::control_plane_marker(files).is_some() || seal.is_some_and(|seal| seal.is_template(files)) {
         return Ok(Vec::new());
@@ -41,6 +46,16 @@ pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
     Ok(done)
 }
 
+/// A machine without a UUID is known by its NICs, whose driver udev may not have loaded yet.
+async fn await_identity(files: &Files) {
+    let known = async {
+        while machine_id::is_recorded(files) && platform::identity(files) == MachineIdentity::default() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let _ = tokio::time::timeout(NIC_PATIENCE, known).await;
+}
+
 /// Each is given out once.
 pub fn take_repairs(files: &Files) -> Vec<Repair> {
     let Some(text) = files.peek(REPAIRS) else { return Vec::new() };
@@ -54,11 +69,13 @@ fn unit_with_anothers_credentials(
 ) -> Result<Option<String>, TemplateError> {
     let layouts = node_files::layouts(files, settings);
     let has_begun = |saved: &Saved| saved.progress >= Progress::Joining;
+    let known =
+        Saved::load(files).map_err(TemplateError::State)?.filter(has_begun).and_then(|it| it.node_name());
     // The parent may have been joined by other means. Saved, that outlasts this boot.
-    if !Saved::load(files).map_err(TemplateError::State)?.as_ref().is_some_and(has_begun)
-        && let Some(parent) = machine_id::other_machine_of_last_boot(files)
+    if let Some(parent) = machine_id::other_machine_of_last_boot(files)
         && let Some((distribution, own)) =
             layouts.iter().find_map(|(of, layout)| Some((*of, credentials::read(files, &layout.kubeconfig)?)))
+        && known.as_ref() != Some(&own.name)
     {
         Saved::adopted(files, parent, distribution, &own.name).store(files)?;
     }

@@ -7,7 +7,7 @@ use super::units::{self, AGENT, EARLY};
 use super::{guest_agent, node_files};
 use crate::checks::{CLOUD_INIT_DROP_IN, machine_id};
 use crate::cluster;
-use crate::config::{Distribution, Layer, Settings};
+use crate::config::{self, Distribution, Layer, Settings};
 use crate::host::{Files, programs};
 use crate::platform::config_files::Layers;
 
@@ -87,20 +87,23 @@ fn cured_by_seal(files: &Files, settings: &Settings) -> Vec<Hazard> {
     let id = machine_id::is_baked(files).then(|| {
         Hazard::new(Kind::MachineId, "clones would share a machine-id, and may share a DHCP address", SEAL)
     });
-    let units = node_files::layouts(files, settings).map(|(_, layout)| layout.unit);
-    let enabled = units.into_iter().filter(|unit| !units::links(files, unit).is_empty()).map(|unit| {
-        Hazard::new(
-            Kind::UnitEnabled,
-            format!("{unit} is enabled, and would start before the clone has its name"),
-            SEAL,
-        )
-    });
+
+    let enabled = units::OF_DISTRIBUTIONS
+        .into_iter()
+        .filter(|unit| !units::links(files, unit).is_empty())
+        .map(|unit| {
+            Hazard::new(
+                Kind::UnitEnabled,
+                format!("{unit} is enabled, and would start before the clone has its name"),
+                SEAL,
+            )
+        });
     shared.into_iter().chain(id).chain(enabled).collect()
 }
 
 fn yaml(files: &Files, path: &str) -> Value {
     let text = files.peek(path).unwrap_or_default();
-    serde_yaml::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
+    config::parse_foreign(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }
 
 /// cloud-init's own settings; later files win.

@@ -31,6 +31,8 @@ pub enum TemplateError {
     Busy,
     #[error("a package has installed joinagent here ({0} exists); upgrade or remove that instead")]
     Packaged(String),
+    #[error("{0} is masked; first run: systemctl unmask {0}")]
+    Masked(&'static str),
     #[error("{0} cannot stand in a unit file: give an absolute path of letters, digits and . _ - + /")]
     OddPath(String),
     #[error("{}", .0.summary)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::units::{self, AGENT};
+use super::units::{self, AGENT, EARLY, OF_DISTRIBUTIONS};
 use super::{Seal, TemplateError, node_files, record};
 use crate::bootstrap::identity::MachineIdentity;
 use crate::checks::{CLOUD_INIT_DROP_IN, machine_id};
@@ -11,10 +11,13 @@ use crate::config::Settings;
 use crate::daemon::saved::{Progress, Saved};
 use crate::host::lock::{self, Lock};
 use crate::host::systemd::Verb;
-use crate::host::{Files, Host, HostError, STATE_DIR, kernel};
+use crate::host::{Files, Host, HostError, PUBLIC, STATE_DIR, kernel};
 use crate::platform::{self, config_files::Layers};
 
 const PATIENCE: Duration = Duration::from_secs(100);
+
+/// `cloud-init clean --machine-id` makes each clone's boot a first boot, at which systemd applies presets.
+const PRESET: &str = "/etc/systemd/system-preset/00-joinagent-sealed.preset";
 
 pub enum Outcome {
     /// What was done, a line each.
@@ -62,19 +65,25 @@ pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
     if units::is_booted(host) {
         seal.template = Some(platform::identity(files)).filter(|it| *it != MachineIdentity::default());
     }
-    let node_units = node_files::layouts(files, &settings).map(|(_, layout)| layout.unit);
-    let links: Vec<_> = node_units.iter().flat_map(|unit| units::links(files, unit)).collect();
+
+    let links: Vec<_> = OF_DISTRIBUTIONS.iter().flat_map(|unit| units::links(files, unit)).collect();
     seal.disabled.retain(|link| !links.contains(link));
     seal.disabled.extend(links.iter().cloned());
     // First, so that a run that is cut short can be undone or repeated.
     seal.store(files)?;
 
     let mut done = Vec::new();
+    let disabled: String = OF_DISTRIBUTIONS.iter().map(|unit| format!("disable {unit}\n")).collect();
+    files.write(
+        PRESET,
+        format!("# Written by joinagent seal.\nenable {AGENT}\nenable {EARLY}\n{disabled}"),
+        PUBLIC,
+    )?;
     for link in &links {
         files.remove(&link.path)?;
         done.push(format!("disabled {}", link.path.rsplit('/').next().unwrap_or_default()));
     }
-    for unit in &node_units {
+    for unit in OF_DISTRIBUTIONS {
         stop(host, unit).await?;
     }
     let own_state = files.list(STATE_DIR).into_iter().filter(|path| path != record::PATH);
@@ -109,7 +118,7 @@ pub async fn undo(host: &Host) -> Result<Outcome, TemplateError> {
         machine_id::set(files, id)?;
         done.push("restored /etc/machine-id".to_owned());
     }
-    files.remove(record::PATH)?;
+    [PRESET, record::PATH].iter().try_for_each(|path| files.remove(path))?;
     drop(locks);
     if should_run {
         host.systemd.ask(Verb::Start, AGENT).await?;

@@ -27,6 +27,11 @@ pub async fn install(
     if let Some(unit) = PACKAGED_UNITS.iter().find(|unit| files.exists(unit)) {
         return Err(TemplateError::Packaged((*unit).to_owned()));
     }
+    let is_masked =
+        |unit: &&str| files.locate(&format!("{}/{unit}", units::DIR)) == files.locate("/dev/null");
+    if let Some(unit) = [AGENT, EARLY].into_iter().find(is_masked) {
+        return Err(TemplateError::Masked(unit));
+    }
     let dir = bin_dir.unwrap_or_else(|| programs::bin_dir(files));
     if !dir.starts_with('/') || !dir.chars().all(|c| c.is_ascii_alphanumeric() || "._-+/".contains(c)) {
         return Err(TemplateError::OddPath(dir.to_owned()));

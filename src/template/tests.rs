@@ -34,7 +34,7 @@ async fn booted() -> Scratch {
     scratch.host.files.create_dir("/run/systemd/system", 0o755).unwrap();
     scratch.write(UUID_FILE, PARENT);
     scratch.write("/proc/sys/kernel/hostname", "golden");
-    for unit in ["kubelet.service", "k3s-agent.service", "rke2-agent.service", units::AGENT] {
+    for unit in units::OF_DISTRIBUTIONS.into_iter().chain([units::AGENT]) {
         scratch.unit(unit, "inactive", "enabled");
     }
     scratch
@@ -175,18 +175,22 @@ async fn setup_points_the_units_at_the_program_and_leaves_a_package_alone() {
         setup::install(host, &source, Some("/opt/a b%n")).await,
         Err(TemplateError::OddPath(_))
     ));
+    host.files.remove("/etc/systemd/system/joinagent.service").unwrap();
+    host.files.symlink("/dev/null", "/etc/systemd/system/joinagent.service").unwrap();
+    assert!(matches!(setup::install(host, &source, None).await, Err(TemplateError::Masked(_))));
     scratch.write("/usr/lib/systemd/system/joinagent.service", "");
     assert!(matches!(setup::install(host, &source, None).await, Err(TemplateError::Packaged(_))));
 }
 
 #[tokio::test]
 async fn a_clone_of_a_node_is_held_at_every_boot_and_gets_one_new_machine_id() {
-    for was_joined_by_hand in [false, true] {
+    // The parent was joined by joinagent, by hand, or by joinagent and then anew by hand.
+    for saved_name in [Some("parent"), None, Some("an-earlier-name")] {
         let scratch = booted().await;
         let files = &scratch.host.files;
         give_credentials(&scratch, "parent");
-        if !was_joined_by_hand {
-            Saved::adopted(files, platform::identity(files), Distribution::Kubeadm, "parent")
+        if let Some(name) = saved_name {
+            Saved::adopted(files, platform::identity(files), Distribution::Kubeadm, name)
                 .store(files)
                 .unwrap();
         }
@@ -237,4 +241,34 @@ async fn a_clone_that_was_joined_by_hand_after_its_first_boot_is_not_held() {
     early::run(&scratch.host.files).await.unwrap();
     give_credentials(&scratch, "its-own");
     assert!(early::run(&scratch.host.files).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_chroot_with_the_builders_run_is_an_image() {
+    let scratch = booted().await;
+    scratch.write("/proc/1/root/another-root", "");
+    scratch.unit("kubelet.service", "active", "enabled");
+    let server_link = "/etc/systemd/system/multi-user.target.wants/k3s.service";
+    scratch.host.files.symlink("/etc/systemd/system/k3s.service", server_link).unwrap();
+    seal::seal(&scratch.host, false).await.unwrap();
+    assert!(scratch.requests().is_empty() && !scratch.host.files.entry(server_link).is_symlink());
+    assert!(!Seal::load(&scratch.host.files).unwrap().unwrap().is_template(&scratch.host.files));
+}
+
+#[tokio::test]
+async fn without_a_uuid_the_early_unit_waits_for_the_nic() {
+    let scratch = booted().await;
+    let files = &scratch.host.files;
+    let plug = |mac: &str| {
+        for (name, text) in [("device", ""), ("addr_assign_type", "0"), ("address", mac)] {
+            scratch.write(&format!("/sys/class/net/eth0/{name}"), text);
+        }
+    };
+    files.remove(UUID_FILE).unwrap();
+    plug("52:54:00:00:00:01");
+    give_credentials(&scratch, "parent");
+    early::run(files).await.unwrap();
+    files.remove("/sys/class/net/eth0").unwrap();
+    let (result, ()) = tokio::join!(biased; early::run(files), async { plug("52:54:00:00:00:02") });
+    assert!(result.is_ok() && hold::unit(files).is_some());
 }

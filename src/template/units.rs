@@ -1,5 +1,7 @@
 //! Units as files and links, which also works on an image that is not running.
 
+use std::os::unix::fs::MetadataExt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::host::{Files, Host, HostError};
@@ -7,6 +9,10 @@ use crate::host::{Files, Host, HostError};
 pub const DIR: &str = "/etc/systemd/system";
 pub const AGENT: &str = "joinagent.service";
 pub const EARLY: &str = "joinagent-early.service";
+
+/// A worker's template can have the servers' too: k3s's installer enables one unless it is given a server.
+pub const OF_DISTRIBUTIONS: [&str; 5] =
+    ["kubelet.service", "k3s-agent.service", "rke2-agent.service", "k3s.service", "rke2-server.service"];
 
 /// One of the links that enable a unit.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -38,5 +44,8 @@ pub fn links(files: &Files, unit: &str) -> Vec<Link> {
 
 /// False for a mounted image, and in the chroot of an image builder.
 pub fn is_booted(host: &Host) -> bool {
+    let inode = |path| host.files.entry(path).metadata().ok().map(|it| (it.dev(), it.ino()));
+    // A builder's /run may be mounted in the chroot.
     host.files.exists("/run/systemd/system")
+        && inode("/proc/1/root").is_none_or(|root| Some(root) == inode("/."))
 }
