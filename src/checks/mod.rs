@@ -15,7 +15,7 @@ mod server;
 mod testing;
 
 pub use hostname::{CLOUD_INIT_DROP_IN, static_host_name};
-pub use machine_id::record as record_machine_id;
+
 pub use runner::{Check, Finding, Mode, Observation, Report, Trouble, run};
 pub use runtime::registries::renew_logins;
 

@@ -29,8 +29,6 @@ pub struct Board {
 struct Inner {
     machine: Machine,
     settings: Settings,
-    /// Whether `settings` are more than the defaults.
-    is_configured: bool,
     /// A sink that has just been turned on needs the status, changed or not.
     has_new_sinks: bool,
     /// The last one published, and the fields that only change when set.
@@ -64,7 +62,7 @@ impl Board {
             machine: Machine::new(settings.deadline.0, started),
             draft: Draft::new(machine, boot, kernel::random_hex::<8>()?),
             settings,
-            is_configured: false,
+
             has_new_sinks: false,
             node: None,
             distribution: None,
@@ -113,14 +111,16 @@ impl Board {
         let mut inner = self.inner.borrow_mut();
         self.feed.outbox.configure(settings);
         inner.has_new_sinks |= inner.settings.report != settings.report;
-        (inner.settings, inner.distribution, inner.is_configured) = (settings.clone(), distribution, true);
+        (inner.settings, inner.distribution) = (settings.clone(), distribution);
         if distribution.is_some() {
             inner.machine.configured(settings.deadline.0, kernel::uptime());
         }
     }
 
-    pub fn is_configured(&self) -> bool {
-        self.inner.borrow().is_configured
+    /// Whether the last valid settings name an endpoint or a webhook.
+    pub fn has_destination(&self) -> bool {
+        let settings = &self.inner.borrow().settings;
+        settings.control.url.is_some() || !settings.report.webhooks.is_empty()
     }
 
     pub fn name(&self, node: &str) {

@@ -93,8 +93,7 @@ impl Agent {
                 .announce(Stage::Config, "waiting for the disks, one of which may hold the configuration");
             drive::wait(files, until).await;
         }
-        let gathered =
-            gather::gather(files, Circumstances { has_cloud_init, retries_failures: !is_joined }).await;
+        let gathered = gather::gather(files, Circumstances { has_cloud_init, is_joined }).await;
         // What has just arrived is no edit that should restart this pass.
         if gathered.is_new && gathered.failure.is_none() && !is_joined {
             watchers::refresh_fingerprint(files, &self.inbox);

@@ -177,6 +177,8 @@ async fn job_for(host: &Host, mut settings: Settings, saved: Option<Saved>, repo
             job.node_name = own.name
         }
         (None, Some(own)) => (job.host_name, job.node_name) = (own.name.clone(), own.name),
+        // The control endpoint will tell the daemon; the platform's name is not the node's.
+        (None, None) if job.settings.control.name_lookup.0 && job.settings.node.name.is_none() => {}
         (None, None) => {
             match naming::choose(&job.settings, &platform::names(files), &kernel::host_name(files)) {
                 Ok(chosen) if is_hand_built && job.settings.node.name.is_some() => {

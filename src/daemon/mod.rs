@@ -55,7 +55,7 @@ pub async fn run(host: Host, layers: Layers) -> Result<(), DaemonError> {
     host.files.create_dir(RUNTIME_DROP_INS, 0o755)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (board, inbox) = (Rc::new(Board::new(&host)?), Rc::new(Inbox::new(layers)));
-    if let Err(error) = crate::checks::record_machine_id(&host.files) {
+    if let Err(error) = crate::checks::machine_id::record(&host.files) {
         tracing::warn!("{error}");
     }
     // A client that finds the socket must find this run's status.
@@ -103,7 +103,7 @@ async fn drive(mut agent: Agent, board: &Board, inbox: &Inbox) {
                 };
                 tokio::select! {
                     outcome = agent.run(stage) => {
-                        if !board.is_configured() && matches!(outcome, Outcome::Failed(_)) {
+                        if stage == Stage::Config && !board.has_destination() && matches!(outcome, Outcome::Failed(_)) {
                             let layers = inbox.layers.read(&agent.host.files).unwrap_or_default();
                             board.feed.outbox.configure(&salvage::reporting_settings(layers));
                         }

@@ -1,6 +1,6 @@
 //! Where to report to when the configuration as a whole is invalid, which is just when it matters.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::config::{self, Layer, Settings};
 
@@ -9,7 +9,7 @@ const SECTIONS: [&str; 3] = ["control", "report", "network"];
 /// The sections that delivery needs, from those layers in which they are valid.
 pub fn reporting_settings(layers: Vec<Layer>) -> Settings {
     let reduce = |layer: Layer| {
-        let mut tree: Map<String, Value> = serde_yaml::from_str(&layer.text).ok()?;
+        let Value::Object(mut tree) = config::parse_foreign(&layer.text).ok()? else { return None };
         tree.retain(|key, _| SECTIONS.contains(&key.as_str()));
         // It may lack what a later layer brings, and delivery does not need it.
         tree.get_mut("control").and_then(Value::as_object_mut).map(|control| control.remove("name_lookup"));

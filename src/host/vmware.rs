@@ -25,7 +25,6 @@ pub async fn get(files: &Files, key: &str) -> Result<Option<String>, HostError> 
 }
 
 /// The value becomes a program's argument, so it must hold no secret and be under 128 KiB.
-#[allow(dead_code)]
 pub async fn set(files: &Files, key: &str, value: &str) -> Result<(), HostError> {
     // The host refuses a request with no value.
     let value = if value.is_empty() { " " } else { value };

@@ -21,11 +21,14 @@ struct Record {
 }
 
 /// Gives a note for each file that was refused.
-pub fn deliver(files: &Files, wanted: &[File]) -> Result<Vec<String>, HostError> {
+pub fn deliver(files: &Files, wanted: &[File], is_joined: bool) -> Result<Vec<String>, HostError> {
+    files.create_dir(STATE_DIR, 0o700)?;
     let machine = super::identity(files);
     // Without a record the files are written again, and any edit is kept as a backup.
     let earlier = files.peek(RECORD).and_then(|text| serde_json::from_str::<Record>(&text).ok());
     let own = earlier.filter(|it| it.machine == machine || it.machine.matches(&machine));
+    // cloud-init brought them, and has been turned off since.
+    let came_another_way = is_joined && own.is_none();
     let (mut record, mut notes) = (own.unwrap_or(Record { machine, ..Record::default() }), Vec::new());
     for file in wanted {
         let mark = format!("{:o} {}", file.mode, hex::encode(digest(&SHA256, &file.content)));
@@ -37,13 +40,12 @@ pub fn deliver(files: &Files, wanted: &[File]) -> Result<Vec<String>, HostError>
             notes.push(format!("{} is refused: it leads through a symbolic link", file.path));
             continue;
         }
-        files.create_dir(STATE_DIR, 0o700)?;
-        write(files, file)?;
+        if !came_another_way {
+            write(files, file)?;
+        }
         record.files.insert(file.path.clone(), mark);
     }
-    if !record.files.is_empty() {
-        files.write(RECORD, serde_json::json!(record).to_string(), PRIVATE)?;
-    }
+    files.write(RECORD, serde_json::json!(record).to_string(), PRIVATE)?;
     Ok(notes)
 }
 

@@ -1,5 +1,6 @@
 //! The NoCloud drive and the OpenStack config drive, for images without cloud-init.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -14,6 +15,7 @@ use crate::host::{Files, HostError, kernel};
 const LABELS: [&str; 4] = ["cidata", "CIDATA", "config-2", "CONFIG-2"];
 /// udev keeps this while it has events to handle. A driver's search for disks is part of one.
 const UDEV_QUEUE: &str = "/run/udev/queue";
+const READ_LIMIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);
 
 pub fn device(files: &Files) -> Option<String> {
@@ -33,7 +35,16 @@ pub async fn wait(files: &Files, until: Duration) {
     }
 }
 
-pub fn read(files: &Files, device: &str) -> Result<Seed, SourceError> {
+/// On a thread of its own: a drive whose storage has stalled must not silence the status.
+pub async fn read(files: &Files, device: &str) -> Result<Seed, SourceError> {
+    let (files, path) = (files.clone(), device.to_owned());
+    let reading = tokio::task::spawn_blocking(move || read_volume(&files, &path));
+    let stalled =
+        || HostError::File { action: "read", path: device.to_owned(), source: ErrorKind::TimedOut.into() };
+    tokio::time::timeout(READ_LIMIT, reading).await.ok().and_then(Result::ok).ok_or_else(stalled)?
+}
+
+fn read_volume(files: &Files, device: &str) -> Result<Seed, SourceError> {
     let volume = Volume::mount(files, device, &format!("{PRIVATE_DIR}/drive"))?;
     let read = |path: &str| -> Result<Vec<u8>, HostError> {
         Ok(volume.files.read_up_to(path, LARGEST_FILE + 1)?.unwrap_or_default())

@@ -49,7 +49,8 @@ struct Answer {
 pub struct Circumstances {
     /// Then the drive and `write_files` are left to it.
     pub has_cloud_init: bool,
-    pub retries_failures: bool,
+    /// Then a failure is not tried again, and the files that are there count as delivered.
+    pub is_joined: bool,
 }
 
 #[derive(Default)]
@@ -65,7 +66,7 @@ pub async fn gather(files: &Files, circumstances: Circumstances) -> Gathered {
     let mut gathered = Gathered::default();
     let device = drive::device(files).filter(|_| !circumstances.has_cloud_init);
     if let Some(device) = &device {
-        let ask = async || deliver(files, drive::read(files, device)?);
+        let ask = async || deliver(files, drive::read(files, device).await?, circumstances);
         DRIVE.consult(files, circumstances, ask, &mut gathered).await;
     }
     if vmware::is_present(files) {
@@ -76,7 +77,7 @@ pub async fn gather(files: &Files, circumstances: Circumstances) -> Gathered {
             }
             let seed = guestinfo::seed(files).await;
             if !circumstances.has_cloud_init && device.is_none() {
-                return deliver(files, seed?);
+                return deliver(files, seed?, circumstances);
             }
             match seed {
                 // The files come another way, so what is wrong with them is not ours to judge.
@@ -89,8 +90,8 @@ pub async fn gather(files: &Files, circumstances: Circumstances) -> Gathered {
     gathered
 }
 
-fn deliver(files: &Files, mut seed: Seed) -> Result<Seed, SourceError> {
-    seed.notes.extend(delivery::deliver(files, &seed.files)?);
+fn deliver(files: &Files, mut seed: Seed, circumstances: Circumstances) -> Result<Seed, SourceError> {
+    seed.notes.extend(delivery::deliver(files, &seed.files, circumstances.is_joined)?);
     Ok(seed)
 }
 
@@ -114,7 +115,7 @@ impl Source {
         ask: impl AsyncFnOnce() -> Result<Seed, SourceError>,
         gathered: &mut Gathered,
     ) {
-        let kept = self.kept(files).filter(|it| it.failure.is_none() || !circumstances.retries_failures);
+        let kept = self.kept(files).filter(|it| it.failure.is_none() || circumstances.is_joined);
         gathered.is_new |= kept.is_none();
         let answer = match kept {
             Some(answer) => answer,

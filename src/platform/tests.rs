@@ -15,7 +15,7 @@ use crate::host::vmware::install_stand_in;
 const USER_DATA: &str = "/dev/disk/by-label/cidata/user-data";
 const TOKEN: &str = "/etc/joinagent/token";
 const UUID: &str = "/sys/class/dmi/id/product_uuid";
-const ALONE: Circumstances = Circumstances { has_cloud_init: false, retries_failures: true };
+const ALONE: Circumstances = Circumstances { has_cloud_init: false, is_joined: false };
 
 fn user_data(name: &str, token: &str) -> String {
     format!(
@@ -122,7 +122,7 @@ async fn a_failure_is_tried_again_only_on_request() {
     assert_eq!(fault.code, Code::ConfigInvalid);
     assert!(fault.summary.starts_with("the cloud-init drive: user-data: it is not valid YAML"));
     scratch.write(USER_DATA, &user_data("vm-1", "first"));
-    let as_guard = Circumstances { retries_failures: false, ..ALONE };
+    let as_guard = Circumstances { is_joined: true, ..ALONE };
     assert_eq!(gather(&scratch.host.files, as_guard).await.failure, Some(fault));
     assert_eq!(gather(&scratch.host.files, ALONE).await.failure, None);
 }
@@ -185,4 +185,16 @@ async fn the_platforms_layers_stand_between_etc_and_run() {
     let token_file = "/run/credentials/@system/joinagent.token";
     assert_eq!(shown["cluster"], json!({"server": "https://run:6443", "token_file": token_file}));
     assert_eq!((scratch.mode(PRIVATE_DIR), scratch.mode(GUESTINFO_LAYER)), (0o700, 0o600));
+}
+
+#[tokio::test]
+async fn a_joined_node_that_loses_cloud_init_keeps_its_files_until_the_user_data_changes() {
+    let scratch = Scratch::new();
+    scratch.write(TOKEN, "rotated");
+    for (token, expected) in [("first", "rotated"), ("first", "rotated"), ("second", "second")] {
+        scratch.write(USER_DATA, &user_data("vm-1", token));
+        scratch.host.files.remove("/run/joinagent").unwrap();
+        gather(&scratch.host.files, Circumstances { is_joined: true, ..ALONE }).await;
+        assert_eq!(scratch.read(TOKEN), expected);
+    }
 }
