@@ -50,7 +50,9 @@ impl Output {
     }
 
     pub fn json(self, value: &impl serde::Serialize) {
-        self.print(&(serde_json::to_string_pretty(value).unwrap_or_default() + "\n"));
+        self.print(
+            &(crate::status::ascii_json(&serde_json::to_string_pretty(value).unwrap_or_default()) + "\n"),
+        );
     }
 
     /// The reason for an exit, on stdout: autoscalers keep nothing else.

@@ -59,6 +59,7 @@ pub async fn run(host: Host, layers: Layers) -> Result<(), DaemonError> {
         tracing::warn!("{error}");
     }
     // A client that finds the socket must find this run's status.
+    report::remove_mirror(&host.files);
     board.publish();
     let listener = socket::listen(&host.files)?;
     // At once: cloud-init's runcmd waits for the boot to finish, and may hold the configuration.

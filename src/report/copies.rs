@@ -8,6 +8,13 @@ use crate::host::{Files, HostError, PUBLIC};
 /// The one directory that a confined guest agent may read.
 const CONFINED_DIR: &str = "/var/log/qemu-ga";
 
+const MIRROR: &str = "/var/log/qemu-ga/joinagent.json";
+
+/// An earlier run's verdict must not pass for this one's.
+pub fn remove_mirror(files: &Files) {
+    let _ = files.remove(MIRROR);
+}
+
 fn is_in_memory(path: &&String) -> bool {
     path.starts_with("/run/")
 }
@@ -24,7 +31,7 @@ pub(super) async fn run(context: &Context) {
     let write = async |current: &super::feed::Current| {
         let listed = current.settings.files.iter().map(|path| &path.0).filter(|path| !is_in_memory(path));
         let is_confined = files.exists("/sys/fs/selinux/enforce") && files.exists(CONFINED_DIR);
-        let mirror = is_confined.then(|| format!("{CONFINED_DIR}/joinagent.json"));
+        let mirror = is_confined.then(|| MIRROR.to_owned());
         let paths: Vec<String> = mirror.into_iter().chain(listed.cloned()).collect();
         if paths.is_empty() {
             return Ok(());
@@ -42,7 +49,8 @@ fn write_all(files: &Files, paths: &[String], document: &str) -> Result<(), Host
         Ok(found) if !found.is_file() => {
             Err(cannot_write(path, io::Error::other("it is not a regular file")))
         }
-        _ => files.write(path, document, PUBLIC).map(drop),
+        // On a full disk, an old copy could go on saying `ready`.
+        _ => files.write(path, document, PUBLIC).map(drop).inspect_err(|_| drop(files.remove(path))),
     };
     paths.iter().map(write).collect::<Vec<_>>().into_iter().collect()
 }
@@ -51,10 +59,9 @@ fn write_all(files: &Files, paths: &[String], document: &str) -> Result<(), Host
 mod tests {
     use std::os::unix::fs::FileTypeExt;
 
+    use super::*;
     use crate::faults::Stage;
     use crate::report::testing::{Bench, until};
-
-    const MIRROR: &str = "/var/log/qemu-ga/joinagent.json";
 
     #[tokio::test]
     async fn each_copy_is_written_although_one_is_a_pipe_which_stays() {
@@ -80,5 +87,14 @@ mod tests {
         let document = bench.reach(Stage::Join).to_json();
         bench.beside(until(|| files.exists(MIRROR))).await;
         assert_eq!((bench.scratch.read(MIRROR), bench.scratch.mode(MIRROR)), (document, 0o644));
+    }
+
+    #[test]
+    fn a_copy_that_cannot_be_renewed_goes() {
+        let scratch = crate::host::fake::Scratch::new();
+        // Too long to leave room for the temporary file's name.
+        let (files, path) = (&scratch.host.files, format!("/{}", "a".repeat(250)));
+        std::fs::write(files.locate(&path), "ready").unwrap();
+        assert!(write_all(files, std::slice::from_ref(&path), "degraded").is_err() && !files.exists(&path));
     }
 }

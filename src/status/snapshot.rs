@@ -145,6 +145,18 @@ impl From<Draft> for Snapshot {
     }
 }
 
+/// The same JSON, with nothing in it that a terminal or a byte-wise reader could mistake.
+pub fn ascii_json(json: &str) -> String {
+    let mut ascii = String::with_capacity(json.len() + 1);
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte < 0x7f => ascii.push(byte.into()),
+            _ => drop(write!(ascii, "\\u{unit:04x}")),
+        }
+    }
+    ascii
+}
+
 pub fn safe_fault(fault: &Fault) -> Fault {
     Fault {
         summary: printable(&fault.summary, 400),
@@ -165,15 +177,7 @@ impl Deref for Snapshot {
 impl Snapshot {
     /// ASCII, because Proxmox garbles other bytes on their way out of the guest.
     pub fn to_json(&self) -> String {
-        let json = serde_json::to_string(self).unwrap_or_default();
-        let mut ascii = String::with_capacity(json.len() + 1);
-        for unit in json.encode_utf16() {
-            match u8::try_from(unit) {
-                Ok(byte) if byte.is_ascii() => ascii.push(byte.into()),
-                _ => drop(write!(ascii, "\\u{unit:04x}")),
-            }
-        }
-        ascii + "\n"
+        ascii_json(&serde_json::to_string(self).unwrap_or_default()) + "\n"
     }
 
     /// One line for `systemctl status` and for the end of `wait`.

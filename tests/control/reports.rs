@@ -45,6 +45,7 @@ async fn a_malformed_or_oversized_report_is_refused_with_the_reason() {
         ("[".repeat(60_000), "not JSON"),
         (json!([good()]).to_string(), "not a JSON object"),
         ("{}".to_owned(), "`machine`"),
+        (json!({"$serde_json::private::RawValue": good().to_string()}).to_string(), "`machine`"),
         (with(good(), "machine", "").to_string(), "`machine`"),
         (with(good(), "machine", "a\0b").to_string(), "`machine`"),
         (with(good(), "run", "r".repeat(129)).to_string(), "`run`"),
@@ -156,4 +157,30 @@ async fn retention_takes_old_reports_and_unheard_machines_but_a_repeat_keeps_one
     assert!(!endpoint.get("/").await.text.contains("worker-2"));
     assert_eq!(endpoint.history(&machine(1)).await, [alive]);
     assert_eq!(endpoint.history(&machine(3)).await, [recent]);
+}
+
+#[tokio::test]
+async fn a_vm_that_is_rolled_back_within_its_run_does_not_stay_ready() {
+    let site = Site::new();
+    let endpoint = site.start(&[]);
+    let at = |minute: u8, report| with(report, "updated", format!("2026-01-01T12:{minute:02}:00Z"));
+    let (ready, failed) = (at(2, report(1, 9, "ready", "finish")), at(30, report(1, 6, "failed", "server")));
+    for report in [&at(1, report(1, 6, "running", "join")), &ready, &failed, &failed] {
+        endpoint.report(report).await;
+    }
+    assert_eq!(endpoint.get("/v1/machines").await.json(), json!([failed]));
+    assert_eq!(endpoint.history(&machine(1)).await, [ready, failed]);
+}
+
+#[tokio::test]
+async fn a_flood_of_large_reports_costs_history_and_no_machines_latest() {
+    let site = Site::new();
+    let endpoint = site.start(&["--max-data-mib", "1"]);
+    let quiet = report(1, 1, "failed", "server");
+    endpoint.report(&quiet).await;
+    for sequence in 1..=60 {
+        endpoint.report(&with(report(2, sequence, "running", "host"), "bulk", "x".repeat(60_000))).await;
+    }
+    assert!(endpoint.history(&machine(2)).await.len() < 20);
+    assert_eq!(endpoint.history(&machine(1)).await, [quiet]);
 }

@@ -1,6 +1,9 @@
 //! What a report says. It may come from a newer agent, or from no agent at all, so only its key
 //! and its state are required, no word has to be a known one, and every text and list is bounded.
 
+use std::collections::HashMap;
+
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 const LONGEST_KEY: usize = 128;
@@ -53,7 +56,15 @@ pub struct ClaimedStage {
 
 impl Claim {
     pub fn parse(document: &str) -> Result<Claim, Malformed> {
-        let report = serde_json::from_str(document)?;
+        let report: Value = serde_json::from_str(document)?;
+        // serde_json unwraps an object whose one key is its marker for raw values; what is stored would not be.
+        let has_own_keys = || {
+            serde_json::from_str::<HashMap<String, IgnoredAny>>(document)
+                .is_ok_and(|keys| keys.contains_key("machine"))
+        };
+        if report.get("machine").is_some() && !has_own_keys() {
+            return Err(Malformed::Key("machine"));
+        }
         if depth(&report) > DEEPEST { Err(Malformed::TooDeep) } else { Claim::of(&report) }
     }
 

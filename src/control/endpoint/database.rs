@@ -160,10 +160,15 @@ impl Database {
         transaction.commit().map(|()| gone)
     }
 
-    /// Deletes some of the reports that arrived before `cutoff`, but no machine's latest.
+    pub fn bytes_in_use(&self) -> rusqlite::Result<i64> {
+        let number = |sql| self.0.query_row(sql, [], |row| row.get::<_, i64>(0));
+        Ok((number("PRAGMA page_count")? - number("PRAGMA freelist_count")?) * number("PRAGMA page_size")?)
+    }
+
+    /// Deletes the oldest of the reports that arrived before `cutoff`, but no machine's latest.
     pub fn expire_reports(&self, cutoff: Time) -> rusqlite::Result<usize> {
         let sql = "DELETE FROM reports WHERE id IN (SELECT id FROM reports
-            WHERE received < ?1 AND id NOT IN (SELECT latest FROM machines) LIMIT ?2)";
+            WHERE received < ?1 AND id NOT IN (SELECT latest FROM machines) ORDER BY received LIMIT ?2)";
         self.0.execute(sql, [cutoff.0, MOST_EXPIRED_AT_ONCE as i64])
     }
 }

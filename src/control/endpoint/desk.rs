@@ -6,7 +6,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::control::names::{Names, Refusal};
 
-const MOST_AT_ONCE: usize = 64;
+/// Well above the number of connections: a lookup only waits for the next round, and must not keep another out.
+const MOST_AT_ONCE: usize = 8192;
 
 pub enum Question {
     LookUp { machine: String },

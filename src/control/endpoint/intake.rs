@@ -44,6 +44,7 @@ struct Intake<'a> {
     find_machine: Statement<'a>,
     add_machine: Statement<'a>,
     add_report: Statement<'a>,
+    drop_if_other: Statement<'a>,
     update_machine: Statement<'a>,
     trim_history: Statement<'a>,
     now: Time,
@@ -63,7 +64,8 @@ impl<'a> Intake<'a> {
             add_machine: transaction.prepare("INSERT INTO machines VALUES (NULL, ?1, 0, 0, '[]')")?,
             add_report: transaction
                 .prepare("INSERT INTO reports VALUES (NULL, ?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING")?,
-            update_machine: transaction
+            drop_if_other: transaction.prepare("DELETE FROM reports WHERE machine = ?1 AND run = ?2 AND sequence = ?3 AND document != ?4")?,
+update_machine: transaction
                 .prepare("UPDATE machines SET heard = ?2, latest = ?3, runs = ?4 WHERE id = ?1")?,
             trim_history: transaction.prepare(
                 "DELETE FROM reports WHERE id IN
@@ -88,6 +90,9 @@ impl<'a> Intake<'a> {
             }
         };
         let mut runs: Runs = serde_json::from_str(&runs).unwrap_or_default();
+        if runs.is_rolled_back(&claim.run, &claim.updated) {
+            self.drop_if_other.execute((machine, &claim.run, claim.sequence, document))?;
+        }
         let receipt =
             match self.add_report.insert((machine, &claim.run, claim.sequence, self.now.0, document)) {
                 Ok(id) if runs.advance(&claim.run, claim.sequence, &claim.updated) => {

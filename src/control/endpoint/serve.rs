@@ -19,7 +19,7 @@ use super::database::{Database, OpenError};
 use super::desk::Desk;
 use super::fleet::Fleet;
 use super::routes::{self, Endpoint};
-use super::store::Store;
+use super::store::{Limits, Store};
 use super::tls::{Tls, TlsError};
 use super::tokens::{self, TokenError};
 use crate::cli::output::{Exit, Output};
@@ -61,6 +61,9 @@ pub struct ServeArguments {
     /// Beyond this, a machine's oldest reports are dropped
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
     max_reports_per_machine: u32,
+    /// Beyond this, the oldest reports are dropped, but no machine's latest
+    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
+    max_data_mib: u32,
     /// Beyond this, the client with the most connections loses its oldest
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
     max_connections: u32,
@@ -150,7 +153,9 @@ async fn run(arguments: &ServeArguments, out: Output) -> Result<(), ServeError> 
     let _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("listening on {url}"))]);
 
     let fleet = Fleet::new(machines, arguments.max_machines as usize, arguments.silent_after);
-    let (store, thread) = Store::start(database, fleet, arguments.max_reports_per_machine);
+    let limits =
+        Limits { reports_per_machine: arguments.max_reports_per_machine, mib: arguments.max_data_mib };
+    let (store, thread) = Store::start(database, fleet, limits);
     let (desk, answering) = Desk::open(&names);
     let router = routes::router(Endpoint { access, store: store.clone(), desk, is_tls: tls.is_some() });
     let naming = async {

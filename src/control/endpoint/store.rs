@@ -46,7 +46,13 @@ pub struct Store {
 struct Worker {
     database: Database,
     fleet: Arc<Mutex<Fleet>>,
-    reports_per_machine: u32,
+    limits: Limits,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub reports_per_machine: u32,
+    pub mib: u32,
 }
 
 fn lock(fleet: &Mutex<Fleet>) -> MutexGuard<'_, Fleet> {
@@ -54,10 +60,10 @@ fn lock(fleet: &Mutex<Fleet>) -> MutexGuard<'_, Fleet> {
 }
 
 impl Store {
-    pub fn start(database: Database, fleet: Fleet, reports_per_machine: u32) -> (Store, JoinHandle<()>) {
+    pub fn start(database: Database, fleet: Fleet, limits: Limits) -> (Store, JoinHandle<()>) {
         let (jobs, mut queue) = mpsc::channel(LARGEST_BATCH);
         let fleet = Arc::new(Mutex::new(fleet));
-        let mut worker = Worker { database, fleet: Arc::clone(&fleet), reports_per_machine };
+        let mut worker = Worker { database, fleet: Arc::clone(&fleet), limits };
         let thread = std::thread::spawn(move || {
             let mut batch = Vec::new();
             while queue.blocking_recv_many(&mut batch, LARGEST_BATCH) > 0
@@ -141,9 +147,12 @@ impl Worker {
     }
 
     fn commit(&mut self, batch: Vec<(Report, Reply<Receipt>)>) {
+        if let Err(error) = self.make_room() {
+            tracing::error!("old reports cannot be dropped: {error}");
+        }
         let (now, room) = (Time::now(), lock(&self.fleet).room());
         let reports = batch.iter().map(|(report, _)| report);
-        match intake::write(&mut self.database, reports, now, room, self.reports_per_machine) {
+        match intake::write(&mut self.database, reports, now, room, self.limits.reports_per_machine) {
             Ok(receipts) => {
                 let mut fleet = lock(&self.fleet);
                 for ((report, reply), receipt) in batch.into_iter().zip(receipts) {
@@ -156,6 +165,13 @@ impl Worker {
                 batch.into_iter().for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
             }
         }
+    }
+
+    fn make_room(&self) -> rusqlite::Result<()> {
+        while self.database.bytes_in_use()? > i64::from(self.limits.mib) << 20
+            && self.database.expire_reports(Time(i64::MAX))? > 0
+        {}
+        Ok(())
     }
 
     /// Returns how many machines and reports went.

@@ -52,7 +52,9 @@ pub async fn observe(client: &Client, name: &NodeName) -> Result<(Holding, Vec<S
         // The dry run of a delete that has to wait for a finalizer answers with the object. Unlike a read,
         // it passes through admission, where a policy can confine it to node passwords.
         let trial = json!({"dryRun": ["All"], "propagationPolicy": "Orphan"});
-        if let Some(secret) = if_present(client.send_json(Method::DELETE, &path, &trial).await)? {
+        // Also in the URL, which counts if a proxy drops the body of a DELETE.
+        let url = format!("{path}?dryRun=All&propagationPolicy=Orphan");
+        if let Some(secret) = if_present(client.send_json(Method::DELETE, &url, &trial).await)? {
             holding.secrets.push(age(&secret["metadata"]["creationTimestamp"], now));
             seen.push(Seen { path, preconditions: json!({"uid": uid(&secret)?}) });
         }

@@ -93,6 +93,13 @@ impl Inventory {
         }
     }
 
+    /// Leaves the VM unread, and due in the next round.
+    pub fn postpone(&mut self, id: u32, cause: &str) {
+        if let Some(vm) = self.vms.get_mut(&id) {
+            (vm.unread, vm.round) = (Some(cause.to_owned()), 0);
+        }
+    }
+
     /// Why the inventory cannot show that something is absent.
     pub fn gap(&self) -> Option<String> {
         self.vms.values().find_map(Vm::gap)

@@ -71,6 +71,10 @@ impl Releaser {
         let client = self.access.client().map_err(Refusal::unavailable)?;
         let (holding, objects) = cluster::observe(&client, name).await?;
         judge(holding).await?;
+        if objects.is_empty() {
+            // The guest would take a grant for a cure, when this may be the wrong cluster or the wrong name.
+            return Err(Refusal::Denied(format!("nothing holds `{}` at {}", name.as_str(), client.base())));
+        }
         cluster::delete(&client, &objects).await?;
         Ok(name.as_str().to_owned())
     }
@@ -95,7 +99,10 @@ async fn testimony(
     let former_ids = held_by.map(|uuid| survey.former_ids(uuid)).unwrap_or_default();
     let mut hidden_ids = Vec::new();
     for &id in &former_ids {
-        if !inventory.vms.contains_key(&id) && !survey.api.is_id_free(id).await? {
+        if !inventory.vms.contains_key(&id)
+            && !survey.api.is_id_free(id).await?
+            && !survey.api.is_container(id).await?
+        {
             hidden_ids.push(id);
         }
     }

@@ -10,11 +10,12 @@ use tokio::time::{sleep, timeout};
 
 use super::inventory::Inventory;
 use super::{Memory, Refusal, Uuid};
-use crate::control::proxmox::{Api, Listed, ProxmoxError};
+use crate::control::proxmox::{Api, Config, Listed, ProxmoxError};
 
 /// With no guest asking. A VM has to be seen while it lives, or its name can never be released.
 const IDLE_PAUSE: Duration = Duration::from_secs(8);
 const ANSWER_LIMIT: Duration = Duration::from_secs(8);
+const CONFIG_LIMIT: Duration = Duration::from_secs(3);
 const PARALLEL_READS: usize = 6;
 const MOST_ASKED: usize = 4096;
 
@@ -68,17 +69,32 @@ impl Survey {
         let asked = std::mem::take(&mut *lock(&self.asked));
         let offline = self.api.offline_nodes().await?;
         let due = inventory.relist(self.api.vms().await?, &offline, &asked);
-        let read = |vm: Listed| async move { (vm.id, self.api.config(&vm).await) };
+        let mute_nodes = &Mutex::new(BTreeSet::new());
+        let read = |vm: Listed| async move { (vm.id, self.config(&vm, mute_nodes).await) };
         let mut configs = stream::iter(due).map(read).buffer_unordered(PARALLEL_READS);
         while let Some((id, config)) = configs.next().await {
-            // Those that are left stay due, rather than each waiting for its own time-out.
-            if let Err(error @ (ProxmoxError::Unreachable(_) | ProxmoxError::Token(_))) = config {
-                inventory.record(id, Err(error.to_string()));
-                return Err(error);
+            match config {
+                Some(Err(error @ ProxmoxError::Token(_))) => return Err(error),
+                Some(config) => inventory.record(id, config.map_err(|error| error.to_string())),
+                None => inventory.postpone(id, "its node does not answer"),
             }
-            inventory.record(id, config.map_err(|error| error.to_string()));
         }
         Ok(())
+    }
+
+    /// `None` if the VM's node hangs. That costs a round one time-out, and the other nodes' VMs nothing more.
+    async fn config(
+        &self,
+        vm: &Listed,
+        mute_nodes: &Mutex<BTreeSet<String>>,
+    ) -> Option<Result<Config, ProxmoxError>> {
+        if lock(mute_nodes).contains(&vm.node) {
+            return None;
+        }
+        let answer = timeout(CONFIG_LIMIT, self.api.config(vm)).await.ok();
+        let answer = answer.filter(|it| !matches!(it, Err(ProxmoxError::Unreachable(_))));
+        lock(mute_nodes).extend(answer.is_none().then(|| vm.node.clone()));
+        answer
     }
 
     /// The inventory as read after this call, with a second look at the VM that had this UUID.

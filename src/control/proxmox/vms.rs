@@ -59,8 +59,16 @@ impl Listed {
 impl Api {
     /// The VMs on which the token has `VM.Audit`. Proxmox leaves the others out without a word.
     pub async fn vms(&self) -> Result<Vec<Listed>, ProxmoxError> {
-        let guests: Vec<Listed> = self.get("/cluster/resources?type=vm").await?;
-        Ok(guests.into_iter().filter(|guest| guest.kind == "qemu").collect())
+        Ok(self.guests().await?.into_iter().filter(|guest| guest.kind == "qemu").collect())
+    }
+
+    /// Containers draw on the same ids as VMs.
+    pub async fn is_container(&self, id: u32) -> Result<bool, ProxmoxError> {
+        Ok(self.guests().await?.iter().any(|guest| guest.id == id && guest.kind == "lxc"))
+    }
+
+    async fn guests(&self) -> Result<Vec<Listed>, ProxmoxError> {
+        self.get("/cluster/resources?type=vm").await
     }
 
     pub async fn offline_nodes(&self) -> Result<BTreeSet<String>, ProxmoxError> {

@@ -11,14 +11,14 @@ use super::{Channel, Obstacle};
 use crate::cli::output::{Exit, Output};
 use crate::config::Span;
 use crate::faults::{Stage, printable};
-use crate::status::{Snapshot, Story};
+use crate::status::{Snapshot, State, Story};
 
 const POLL: Duration = Duration::from_secs(1);
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
 /// The agent's own verdict, with its cause, should come before the time-out.
 const MARGIN: Duration = Duration::from_secs(10);
 /// A guest does not get to keep its watcher for ever.
-const LONGEST_DEADLINE_SECONDS: u64 = 24 * 3600;
+const LONGEST_WATCH: Duration = Duration::from_secs(24 * 3600);
 
 pub async fn follow(
     channel: &mut dyn Channel,
@@ -41,11 +41,16 @@ pub async fn follow(
                 if let Some((exit, preface)) = verdict(snapshot, until) {
                     return conclude(&seen, exit, &preface, out);
                 }
-                let boot_time = *first_seen.get_or_insert(Duration::from_secs(started.elapsed().as_secs()));
-                if timeout.is_none() && snapshot.deadline_seconds > 0 {
-                    let deadline =
-                        Duration::from_secs(snapshot.deadline_seconds.min(LONGEST_DEADLINE_SECONDS));
-                    limit = boot_time + deadline + MARGIN;
+                // The guest's deadline counts from its configuration, and anew in each boot.
+                if snapshot.state != State::Idle
+                    && first_seen.as_ref().is_none_or(|(boot, _)| *boot != snapshot.boot)
+                {
+                    first_seen =
+                        Some((snapshot.boot.clone(), Duration::from_secs(started.elapsed().as_secs())));
+                }
+                if let (Some((_, since)), None, 1..) = (&first_seen, timeout, snapshot.deadline_seconds) {
+                    let deadline = Duration::from_secs(snapshot.deadline_seconds).min(LONGEST_WATCH);
+                    limit = (*since + deadline + MARGIN).min(LONGEST_WATCH);
                 }
                 narrator.progress(snapshot, started.elapsed(), out);
             }

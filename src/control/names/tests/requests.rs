@@ -24,6 +24,9 @@ struct World {
     guests: BTreeMap<u32, (Value, Value)>,
     hidden: Option<u32>,
     is_pve2_offline: bool,
+    has_secret: bool,
+    has_lost_node: bool,
+    node_changes: bool,
 }
 
 impl World {
@@ -34,12 +37,20 @@ impl World {
     }
 
     /// The Node `w` is not Ready, and has UUID 1.
-    fn answer(&self, path: &str) -> (u16, String) {
+    fn answer(&self, method: &str, path: &str) -> (u16, String) {
         let id = path.split(['/', '=']).find_map(|part| part.parse::<u32>().ok()).unwrap_or_default();
         let data = match path.trim_start_matches("/api2/json") {
+            "/api/v1/nodes/w" if self.has_lost_node => return (404, String::new()),
+            "/api/v1/nodes/w" if self.node_changes && method == "DELETE" => return (409, String::new()),
+            path if self.has_secret && path.contains("w.node-password.k3s") => {
+                return (200, json!({"metadata": {"uid": "s"}}).to_string());
+            }
             "/api/v1/nodes/w" => {
                 let status = json!({"nodeInfo": {"systemUUID": uuid_text(1)}});
-                return (200, json!({"metadata": {"uid": "u"}, "status": status}).to_string());
+                return (
+                    200,
+                    json!({"metadata": {"uid": "u", "resourceVersion": "7"}, "status": status}).to_string(),
+                );
             }
             "/cluster/resources?type=vm" => {
                 self.guests.iter().filter(|it| self.hidden != Some(*it.0)).map(|it| it.1.0.clone()).collect()
@@ -72,7 +83,7 @@ impl Bench {
         prepare(&mut world.lock().unwrap());
         let shared = world.clone();
         let server = Server::start(&ca.issue("127.0.0.1"), move |request| {
-            shared.lock().unwrap().answer(&request.path)
+            shared.lock().unwrap().answer(&request.method, &request.path)
         })
         .await;
         let url = format!("https://{}", server.address);
@@ -208,6 +219,41 @@ async fn the_clusters_token_is_read_anew_and_only_the_names_own_objects_are_addr
     let requests = bench.server.requests().into_iter();
     let paths: Vec<_> =
         requests.filter(|it| it.authorization.as_deref() == Some("Bearer two")).map(|it| it.path).collect();
-    let secret = |program| format!("/api/v1/namespaces/kube-system/secrets/w.node-password.{program}");
+    let secret = |program| {
+        format!(
+            "/api/v1/namespaces/kube-system/secrets/w.node-password.{program}?dryRun=All&propagationPolicy=Orphan"
+        )
+    };
     assert_eq!(paths, ["/api/v1/nodes/w".to_owned(), secret("k3s"), secret("rke2")]);
+}
+
+#[tokio::test]
+async fn deletes_name_what_was_judged_and_stop_if_the_node_has_changed() {
+    let bench = Bench::contested().await;
+    let deletes = || -> Vec<Value> {
+        let real = bench
+            .server
+            .requests()
+            .into_iter()
+            .filter(|it| it.method == "DELETE" && !it.path.contains("dryRun"));
+        real.map(|it| serde_json::from_str::<Value>(&it.body).unwrap()["preconditions"].take()).collect()
+    };
+    let node = json!({"uid": "u", "resourceVersion": "7"});
+    bench.world().guests.remove(&100);
+    bench.world().has_secret = true;
+    bench.world().node_changes = true;
+    assert!(bench.release(2).await.contains("changed while it was being judged"));
+    assert_eq!(deletes(), std::slice::from_ref(&node));
+    bench.world().node_changes = false;
+    assert_eq!(bench.release(2).await, "w");
+    assert_eq!(deletes()[1..], [node, json!({"uid": "s"})]);
+}
+
+#[tokio::test]
+async fn a_container_may_take_the_holders_id_and_a_name_that_nothing_holds_is_not_released() {
+    let bench = Bench::contested().await;
+    bench.world().add(100, "container", 5).0["type"] = "lxc".into();
+    assert_eq!(bench.release(2).await, "w");
+    bench.world().has_lost_node = true;
+    assert!(bench.release(2).await.contains("nothing holds"));
 }
