@@ -30,6 +30,9 @@ fn needed_names(job: &Job) -> Vec<String> {
     {
         outside.push(settings.install.url.as_ref().map_or_else(|| "github.com".to_owned(), WebUrl::host));
     }
+    if settings.control.name_lookup.0 && settings.node.name.is_none() && job.phase == Phase::Before {
+        outside.extend(settings.control.url.iter().map(WebUrl::host));
+    }
     // The proxy resolves what goes through it.
     outside.retain(|name| {
         !proxy.is_set()

@@ -11,10 +11,7 @@ const NAMES: [&str; 3] = ["clone-1", "clone-2", "clone-3"];
 
 pub fn run(lab: &Lab) -> Result {
     let (template, template_id) = make_template(lab)?;
-    let clone = |name| {
-        let serial = format!("type=1,serial=ds=nocloud;h={name}");
-        lab.power_on(VmSpec::new(name).clone_of(&template).qemu_arguments(&["-smbios", &serial]))
-    };
+    let clone = |name| lab.power_on(VmSpec::new(name).clone_of(&template).named_by_smbios());
     let first = clone(NAMES[0])?;
     let second = clone(NAMES[1])?;
     let mut identities = vec![identity_once_joined(lab, &first)?, identity_once_joined(lab, &second)?];
