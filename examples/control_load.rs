@@ -103,6 +103,17 @@ impl Connection {
         let length = self.send(&format!("POST /v1/reports HTTP/1.1\r\n{head}\r\n\r\n{report}"));
         self.0.read_exact(&mut vec![0; length]).unwrap();
     }
+
+    /// Each report is on a line of its own, and the last chunk is `0` and an empty line.
+    fn count_history(&mut self, machine: &str) -> usize {
+        self.send(&format!(
+            "GET /v1/machines/{machine}/reports HTTP/1.1\r\nAuthorization: Bearer operator\r\n\r\n"
+        ));
+        let lines = (&mut self.0).lines().map(Result::unwrap).take_while(|line| line != "0");
+        let count = lines.filter(|line| line.contains(machine)).count();
+        self.0.read_exact(&mut [0; 2]).unwrap();
+        count
+    }
 }
 
 /// Every machine's report number `step`. One machine in ten gets stuck.
@@ -158,10 +169,6 @@ fn main() {
     });
     let rate = total as f64 / seconds;
     println!("{rate:.0} reports a second on {SENDERS} connections, while the fleet is being read");
-    let seconds = in_parallel(|machines| {
-        machines.iter().for_each(|&it| endpoint.connect().post(&waves[REPORTS - 1][it]))
-    });
-    println!("{:.0} repeats a second, each with a TLS handshake of its own", MACHINES as f64 / seconds);
 
     for path in ["/", "/?q=worker-49", "/?state=ready", "/metrics", "/v1/machines"] {
         let mut tries = [(); 9].map(|()| {
@@ -172,9 +179,9 @@ fn main() {
         tries.sort();
         println!("GET {path}: {:.0?} at the median, {} KiB", tries[4].0, tries[4].1 >> 10);
     }
-    let history = |number| endpoint.get(&format!("/v1/machines/{}/reports", samples::machine(number)));
     in_parallel(|machines| {
-        machines.iter().for_each(|&it| assert_eq!(history(it).matches("\"sequence\"").count(), REPORTS))
+        let mut connection = endpoint.connect();
+        machines.iter().for_each(|&it| assert_eq!(connection.count_history(&samples::machine(it)), REPORTS));
     });
     let (peak, stored) =
         (endpoint.peak_mib(), folder.path().join("reports.db").metadata().unwrap().len() >> 20);
