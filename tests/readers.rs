@@ -191,7 +191,7 @@ fn a_wrong_call_ends_at_once_and_names_what_is_missing() {
     let guest = Guest::showing(&document("ready"));
     guest.gives("watch", 2, "--socket");
     guest.gives("watch --socket qga --libvirt a", 2, "cannot be used with");
-    guest.gives("status --socket qga --until join", 2, "for watch");
+    guest.gives("status --socket qga --until join", 2, "--until");
     guest.gives("watch --proxmox 127.0.0.1:1 --vm 1", 2, "PROXMOX_VE_API_TOKEN");
     guest.gives("watch --proxmox 127.0.0.1:1 --vm 1 --proxmox-token-file absent", 2, "cannot read absent");
     guest.gives("status --socket absent", 4, "is the VM running");

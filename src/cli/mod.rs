@@ -70,7 +70,7 @@ enum Command {
 /// The `joinagent` program.
 pub fn agent_main() -> ExitCode {
     let cli = Cli::parse();
-    let out = Output::new(cli.json);
+    let out = Output::new("joinagent", cli.json);
     let host = Host::at(
         std::env::var_os("JOINAGENT_ROOT")
             .filter(|root| !root.is_empty())

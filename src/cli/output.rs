@@ -32,15 +32,20 @@ pub const NOT_RUNNING: &str = "the agent is not running; start it with: systemct
 
 #[derive(Clone, Copy)]
 pub struct Output {
+    program: &'static str,
     pub is_json: bool,
     pub palette: Palette,
 }
 
 impl Output {
-    pub fn new(is_json: bool) -> Output {
+    pub fn new(program: &'static str, is_json: bool) -> Output {
         let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
             || std::env::var_os("TERM").is_some_and(|it| it == "dumb");
-        Output { is_json, palette: Palette { colour: std::io::stdout().is_terminal() && !is_unwanted } }
+        Output {
+            program,
+            is_json,
+            palette: Palette { colour: std::io::stdout().is_terminal() && !is_unwanted },
+        }
     }
 
     /// A reader that has gone, such as `head`, is no error.
@@ -70,7 +75,7 @@ impl Output {
         if self.is_json {
             return self.verdict(exit, reason);
         }
-        let _ = writeln!(std::io::stderr(), "joinagent: {}", printable(&reason.to_string(), 1000));
+        let _ = writeln!(std::io::stderr(), "{}: {}", self.program, printable(&reason.to_string(), 1000));
         exit
     }
 }

@@ -9,7 +9,7 @@ use crate::daemon::socket::{self, Request};
 use crate::faults::Stage;
 use crate::host::{Host, kernel};
 use crate::platform::config_files::Layers;
-use crate::status::{Severity, Snapshot, Story};
+use crate::status::{Snapshot, Story};
 
 const POLL: Duration = Duration::from_millis(200);
 /// By default the daemon's own verdict, with its cause, should come just before the time-out.
@@ -93,7 +93,7 @@ async fn poll(
                         out,
                     );
                 }
-                (None, Exit::InProgress) => narrate(&mut story, snapshot, out),
+                (None, Exit::InProgress) => out.narrate(story.tell(snapshot, kernel::uptime())),
                 (None, exit) => return conclude(Some(snapshot), exit, "", out),
             }
         }
@@ -105,15 +105,6 @@ async fn poll(
             return conclude(snapshot.as_ref(), exit, &format!("timed out after {limit}; "), out);
         }
         tokio::time::sleep(POLL).await;
-    }
-}
-
-fn narrate(story: &mut Story, snapshot: &Snapshot, out: Output) {
-    for line in story.tell(snapshot, kernel::uptime()) {
-        let is_worth_a_line = line.severity > Severity::Progress || !line.text.ends_with(": started");
-        if !out.is_json && is_worth_a_line {
-            out.print(&format!("{}\n", line.text));
-        }
     }
 }
 

@@ -27,7 +27,7 @@ enum Command {
     /// Show one VM's status, read through its guest agent
     Status(readers::Arguments),
     /// Follow one VM's join through its guest agent, and block until the verdict
-    Watch(readers::Arguments),
+    Watch(readers::WatchArguments),
     /// Run the control endpoint
     Serve(endpoint::ServeArguments),
     /// List the machines that have reported to a control endpoint
@@ -37,7 +37,7 @@ enum Command {
 /// The `joinagent-control` program.
 pub fn control_main() -> ExitCode {
     let cli = Cli::parse();
-    let out = Output::new(cli.json);
+    let out = Output::new("joinagent-control", cli.json);
     crate::cli::run_to_exit(out, async {
         match cli.command {
             Command::Status(arguments) => readers::status(&arguments, out).await,

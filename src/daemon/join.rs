@@ -117,9 +117,7 @@ impl Agent {
                     .remedy("Wait: a machine that is gone shows as such within a minute. Or give this one another name.")
                     .into());
             }
-            (Some(path), _) if !was_accepted => {
-                derived(&job.secret_in(&path.0, Code::ConfigInvalid)?, &job.node_name)
-            }
+            (Some(path), _) if !was_accepted => derived(&fleet_secret(job, &path.0)?, &job.node_name),
             (_, Some(saved)) => saved.clone(),
             (_, None) => kernel::random_hex::<16>()?,
         };
@@ -163,6 +161,22 @@ impl Agent {
     }
 }
 
+/// A placeholder would make every node's password guessable. A real secret may have such marks within it.
+fn fleet_secret(job: &Job, path: &str) -> Result<Secret, Fault> {
+    let secret = job.secret_in(path, Code::ConfigInvalid)?;
+    let text = secret.expose();
+    if crate::config::is_placeholder(text)
+        && text.starts_with(['<', '$', '{'])
+        && text.ends_with(['>', '}', ')'])
+    {
+        return Err(Fault::new(
+            Code::ConfigInvalid,
+            format!("{path} holds a placeholder that was never filled in"),
+        ));
+    }
+    Ok(secret)
+}
+
 fn derived(secret: &Secret, name: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes());
     hex::encode(&hmac::sign(&key, format!("joinagent node password\0{name}").as_bytes()).as_ref()[..16])
@@ -177,6 +191,16 @@ fn sweeps_orphans(minor: u64, patch: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unfilled_fleet_secret_is_refused() {
+        let scratch = crate::host::fake::Scratch::new();
+        let job = Job::sample(&scratch, crate::config::Distribution::K3s, "");
+        for (text, is_taken) in [("<fleet-secret>", false), ("${secret}", false), ("x9<Lq>7-random", true)] {
+            scratch.write("/secret", text);
+            assert_eq!(fleet_secret(&job, "/secret").is_ok(), is_taken, "{text}");
+        }
+    }
 
     #[test]
     fn the_derived_password_never_changes_between_releases() {

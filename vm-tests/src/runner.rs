@@ -37,8 +37,8 @@ fn dispatch(arguments: &[&str]) -> Result<bool> {
                 println!("{:28}{}", scenario.name, if scenario.in_ci { "CI" } else { "-" });
             }
         }
-        ["--prepare"] => drop(Assets::prepare()?),
-        ["--demo"] => return run_in_sandbox(&DEMO, &Assets::prepare()?),
+        ["--prepare"] => drop(Assets::prepare(&[])?),
+        ["--demo"] => return run_in_sandbox(&DEMO, &Assets::prepare(&[])?),
         ["--inside", name, assets] => run_here(named(name)?, serde_json::from_str(assets)?)?,
         choice => return run_each(&select(choice)?),
     }
@@ -59,7 +59,7 @@ fn named(name: &str) -> Result<&'static Scenario> {
 }
 
 fn run_each(scenarios: &[&Scenario]) -> Result<bool> {
-    let assets = Assets::prepare()?;
+    let assets = Assets::prepare(&Vec::from_iter(scenarios.iter().map(|scenario| scenario.name)))?;
     let processor = if assets.kvm { "KVM" } else { "emulation" };
     println!("Kubernetes {}, guests under {processor}", assets.kubernetes.version);
     let mut failed = 0;

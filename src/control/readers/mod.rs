@@ -35,10 +35,16 @@ pub struct Arguments {
     /// The Proxmox VM, by id or by name
     #[arg(long, value_name = "VM", conflicts_with_all = ["socket", "libvirt"])]
     vm: Option<String>,
-    /// For watch: succeed as soon as this stage has passed
+}
+
+#[derive(clap::Args)]
+pub struct WatchArguments {
+    #[command(flatten)]
+    guest: Arguments,
+    /// Succeed as soon as this stage has passed
     #[arg(long, value_name = "STAGE")]
     until: Option<Stage>,
-    /// For watch: give up after this long, such as 90s or 5m [default: 10m for the boot, then the guest's deadline]
+    /// Give up after this long, such as 90s or 5m [default: 10m for the boot, then the guest's deadline]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
 }
@@ -60,9 +66,6 @@ impl Arguments {
 }
 
 pub async fn status(arguments: &Arguments, out: Output) -> Exit {
-    if arguments.until.is_some() || arguments.timeout.is_some() {
-        return out.error(Exit::WrongCall, "status does not wait; --until and --timeout are for watch");
-    }
     match async { look::look(&mut *arguments.channel()?).await }.await {
         Ok(document) => {
             out.print(&document.render(out));
@@ -72,8 +75,8 @@ pub async fn status(arguments: &Arguments, out: Output) -> Exit {
     }
 }
 
-pub async fn watch(arguments: &Arguments, out: Output) -> Exit {
-    match arguments.channel() {
+pub async fn watch(arguments: &WatchArguments, out: Output) -> Exit {
+    match arguments.guest.channel() {
         Ok(mut channel) => watch::follow(&mut *channel, arguments.until, arguments.timeout, out).await,
         Err(obstacle) => out.verdict(obstacle.exit(), obstacle),
     }

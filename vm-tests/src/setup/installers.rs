@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::agent::builder;
 use super::repository;
 use crate::process::{files_below, fresh_folder, run, run_visibly};
-use crate::{Error, Result, scenarios};
+use crate::{Error, Result};
 
 /// Each costs a build, so it is made only when its scenario is about to run.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -17,11 +17,11 @@ pub struct Installers {
 }
 
 impl Installers {
-    pub fn prepare(agent: &Path) -> Result<Self> {
+    pub fn prepare(agent: &Path, chosen: &[&str]) -> Result<Self> {
         let debs = || -> Result<_> { Ok([deb(agent, "1")?, deb(agent, "2")?]) };
         Ok(Self {
-            debs: is_chosen("deb-template").then(debs).transpose()?,
-            by_cargo: is_chosen("cargo-install").then(cargo_install).transpose()?,
+            debs: chosen.contains(&"deb-template").then(debs).transpose()?,
+            by_cargo: chosen.contains(&"cargo-install").then(cargo_install).transpose()?,
         })
     }
 
@@ -36,12 +36,6 @@ impl Installers {
             .as_deref()
             .ok_or_else(|| Error::Setup("cargo installed nothing for this scenario".into()))
     }
-}
-
-fn is_chosen(name: &str) -> bool {
-    let choice: Vec<_> = std::env::args().skip(1).collect();
-    let is_in_ci = scenarios::all().any(|scenario| scenario.name == name && scenario.in_ci);
-    choice.iter().any(|word| word == name || word == "--all") || (choice.is_empty() && is_in_ci)
 }
 
 fn empty_folder(name: &str) -> Result<PathBuf> {

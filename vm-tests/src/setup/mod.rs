@@ -36,8 +36,9 @@ pub struct Assets {
 }
 
 impl Assets {
-    pub fn prepare() -> Result<Self> {
-        packages::install_missing()?;
+    /// What only one scenario needs is prepared only if that is among the `chosen`.
+    pub fn prepare(chosen: &[&str]) -> Result<Self> {
+        packages::install_missing(if chosen.contains(&"watch-libvirt") { packages::LIBVIRT } else { &[] })?;
         let kubernetes = Kubernetes::obtain()?;
         let suite = std::env::var("JOINAGENT_LAB_SUITE").unwrap_or_else(|_| "bookworm".into());
         let agent = agent::obtain()?;
@@ -45,7 +46,7 @@ impl Assets {
             credentials: pki::obtain(&kubernetes)?,
             template: template::obtain(&suite, &kubernetes)?,
             registry_tools: packages::unpacked(&["docker-registry", "busybox-static"])?,
-            installers: Installers::prepare(&agent)?,
+            installers: Installers::prepare(&agent, chosen)?,
             agent,
             control: agent::control()?,
             stand_in_agent: agent::stand_in()?,

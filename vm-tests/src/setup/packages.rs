@@ -23,11 +23,14 @@ const PACKAGES: &[&str] = &[
     "uidmap",
 ];
 
-pub fn install_missing() -> Result {
+pub const LIBVIRT: &[&str] = &["libvirt-clients", "libvirt-daemon", "libvirt-daemon-driver-qemu"];
+
+pub fn install_missing(extra: &[&str]) -> Result {
     let listing =
         run(command("dpkg-query").args(["--show", "--showformat=${Package} ${db:Status-Status}\n"]))?;
     let installed: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix(" installed")).collect();
-    let missing: Vec<_> = PACKAGES.iter().copied().filter(|name| !installed.contains(name)).collect();
+    let missing: Vec<_> =
+        PACKAGES.iter().chain(extra).copied().filter(|name| !installed.contains(name)).collect();
     if missing.is_empty() {
         return Ok(());
     }
