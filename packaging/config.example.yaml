@@ -14,7 +14,7 @@ cluster:
 # In a template, leave `name` out: each clone takes its own from the platform.
 #node:
 #  name: worker-1
-#  ip: 10.0.0.0/16                     # the subnet from which the node's address is picked
+#  ip: 192.0.2.0/24                   # the subnet from which the node's address is picked
 #  labels: {topology.kubernetes.io/zone: rack-2}
 #  taints: ["pool=batch:NoSchedule"]
 #  kubelet: {maxPods: 150}             # any KubeletConfiguration field
@@ -22,9 +22,9 @@ cluster:
 
 # Gateway and resolvers are used only where the machine's own are missing or fail.
 #network:
-#  gateway: 10.0.0.1
+#  gateway: 192.0.2.1
 #  fallback_dns: [192.0.2.53]
-#  proxy: {https: "http://proxy.example.com:3128", no_proxy: [.example.com]}
+#  proxy: {https: "http://192.0.2.8:8080", no_proxy: [.internal]}
 
 #registries:
 #  docker.io: {mirrors: ["https://mirror.example.com"]}

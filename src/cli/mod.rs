@@ -59,7 +59,7 @@ enum Command {
     Config(config::Arguments),
     /// Install this program and its units, where there is no package
     Setup(setup::Arguments),
-    /// Make this machine, or a mounted image, a safe template
+    /// Prepare this disk for cloning
     Seal(seal::Arguments),
     /// The daemon, started by joinagent.service
     Run(run::Arguments),

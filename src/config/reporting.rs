@@ -33,7 +33,7 @@ section! {
         console: Flag = Flag(true),
         /// Copies of the status file.
         files: List<AbsolutePath>,
-        /// Each gets the status by POST, at every change of stage, state or fault.
+        /// URLs to which the status is posted whenever it has news.
         webhooks: List<Webhook>,
         /// Records repairs and faults as Events on the Node.
         events: Flag = Flag(true),

@@ -131,7 +131,7 @@ section! {
         /// More names that have to resolve. Those that the join and pulls use already count.
         must_resolve: List<HostName>,
         proxy: Proxy,
-        /// Trusted for downloads, pulls and reports; never for the cluster.
+        /// More CAs for download sites, registries and report destinations. The cluster is trusted by its own alone.
         ca_files: List<AbsolutePath>,
     }
 }

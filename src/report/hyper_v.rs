@@ -54,7 +54,7 @@ fn values(snapshot: &Snapshot) -> BTreeMap<String, Vec<u8>> {
     summary.into_iter().map(|(key, value)| (format!("{PREFIX}{key}"), value.into())).chain(parts).collect()
 }
 
-/// The daemon locks with `fcntl` and cloud-init with `flock`. Both locks end with the file.
+/// Both kinds, since the pool's other writers each heed only one. They end with the file.
 fn lock(pool: &File) -> io::Result<()> {
     let busy = || io::Error::other("another program keeps it locked");
     pool.try_lock().map_err(|_| busy())?;

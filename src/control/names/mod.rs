@@ -35,7 +35,7 @@ pub struct Arguments {
     /// Free a name for a new VM when Proxmox shows that its holder is gone
     #[arg(long, requires = "proxmox")]
     release: bool,
-    /// With no inventory: free a reported name whose worker has not been Ready for this long
+    /// With no inventory: free the name that a machine reports, once its Node has been down this long
     #[arg(long, value_name = "TIME", conflicts_with = "proxmox")]
     release_after: Option<Span>,
     /// The cluster in which names are freed [default: the one that this pod runs in]
