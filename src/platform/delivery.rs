@@ -28,7 +28,7 @@ pub fn deliver(files: &Files, wanted: &[File], is_joined: bool) -> Result<Vec<St
     let earlier = files.peek(RECORD).and_then(|text| serde_json::from_str::<Record>(&text).ok());
     let own = earlier.filter(|it| it.machine == machine || it.machine.matches(&machine));
     // cloud-init brought them, and has been turned off since.
-    let came_another_way = is_joined && own.is_none();
+    let came_another_way = is_joined && own.is_none() && files.exists("/var/lib/cloud/instance");
     let (mut record, mut notes) = (own.unwrap_or(Record { machine, ..Record::default() }), Vec::new());
     for file in wanted {
         let mark = format!("{:o} {}", file.mode, hex::encode(digest(&SHA256, &file.content)));

@@ -49,7 +49,7 @@ struct Answer {
 pub struct Circumstances {
     /// Then the drive and `write_files` are left to it.
     pub has_cloud_init: bool,
-    /// Then a failure is not tried again, and the files that are there count as delivered.
+    /// Then a failure is not tried again, and cloud-init's files count as delivered.
     pub is_joined: bool,
 }
 

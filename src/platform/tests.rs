@@ -191,6 +191,7 @@ async fn the_platforms_layers_stand_between_etc_and_run() {
 async fn a_joined_node_that_loses_cloud_init_keeps_its_files_until_the_user_data_changes() {
     let scratch = Scratch::new();
     scratch.write(TOKEN, "rotated");
+    scratch.write("/var/lib/cloud/instance/boot-finished", "");
     for (token, expected) in [("first", "rotated"), ("first", "rotated"), ("second", "second")] {
         scratch.write(USER_DATA, &user_data("vm-1", token));
         scratch.host.files.remove("/run/joinagent").unwrap();
