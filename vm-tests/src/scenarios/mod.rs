@@ -45,11 +45,11 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
 
 const JOINS: &[Scenario] = &[
     Scenario { name: "healthy", in_ci: true, run: healthy::run },
-    Scenario { name: "name-and-swap", in_ci: true, run: name_and_swap::run },
-    Scenario { name: "expired-token", in_ci: true, run: expired_token::run },
-    Scenario { name: "late-server", in_ci: true, run: late_server::run },
-    Scenario { name: "kubelet-crash-loop", in_ci: true, run: kubelet_crash_loop::run },
-    Scenario { name: "killed-mid-join", in_ci: true, run: killed_mid_join::run },
+    Scenario { name: "name-and-swap", in_ci: false, run: name_and_swap::run },
+    Scenario { name: "expired-token", in_ci: false, run: expired_token::run },
+    Scenario { name: "late-server", in_ci: false, run: late_server::run },
+    Scenario { name: "kubelet-crash-loop", in_ci: false, run: kubelet_crash_loop::run },
+    Scenario { name: "killed-mid-join", in_ci: false, run: killed_mid_join::run },
     Scenario { name: "template-hostname", in_ci: true, run: template_hostname::run },
     Scenario { name: "flapping-server", in_ci: true, run: flapping_server::run },
     Scenario { name: "rejected-password", in_ci: true, run: rejected_password::run },

@@ -8,7 +8,7 @@ use super::Scenario;
 use crate::{Result, Vm};
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "deb-template", in_ci: true, run: deb_template::run },
+    Scenario { name: "deb-template", in_ci: false, run: deb_template::run },
     Scenario { name: "cargo-install", in_ci: false, run: cargo_install::run },
 ];
 

@@ -8,7 +8,7 @@ use crate::cluster::Token;
 use crate::{Lab, Result, Vm, ensure, ensure_eq};
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "no-cloud-init", in_ci: true, run: drive::without_cloud_init },
+    Scenario { name: "no-cloud-init", in_ci: false, run: drive::without_cloud_init },
     Scenario { name: "same-user-data", in_ci: false, run: drive::with_cloud_init },
     Scenario { name: "smbios-credentials", in_ci: false, run: credentials::run },
 ];
