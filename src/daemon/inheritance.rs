@@ -153,7 +153,7 @@ impl Agent {
 
     /// After a reboot in mid-join, k3s would get new credentials with the other machine's name and password.
     async fn disable_node_unit(&self, job: &Job) -> Result<(), HostError> {
-        if job.host.systemd.unit(&job.layout.unit).await?.is_enabled() {
+        if job.host.systemd.unit(&job.layout.unit).await?.is_switchable() {
             job.host.systemd.ask(Verb::Disable, &job.layout.unit).await?;
         }
         Ok(())

@@ -57,7 +57,7 @@ impl Agent {
         job.cluster.complete(job).await?;
         let (systemd, unit) = (&job.host.systemd, &job.layout.unit);
         let state = systemd.unit(unit).await?;
-        if state.file_state == "disabled" {
+        if state.is_switchable() {
             systemd.ask(Verb::Enable, unit).await?;
         }
         if state.is_stopped() {

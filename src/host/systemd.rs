@@ -42,6 +42,11 @@ impl Unit {
         self.active == "failed" || self.sub.starts_with("auto-restart")
     }
 
+    /// Not masked or static. Which of the two it is, systemd updates only at a reload, so ask regardless.
+    pub fn is_switchable(&self) -> bool {
+        matches!(self.file_state.as_str(), "enabled" | "disabled")
+    }
+
     pub fn is_enabled(&self) -> bool {
         self.file_state.starts_with("enabled")
     }

@@ -18,6 +18,6 @@ pub fn run(lab: &Lab) -> Result {
         ensure!(clone.read(path)? != parent.read(path)?, "the clone has its parent's {path}");
     }
     ensure_eq!(server.password_secret_uid("parent")?, secret);
-    ensure_eq!(clone.run("systemctl is-enabled k3s-agent")?, "enabled");
+
     Ok(())
 }

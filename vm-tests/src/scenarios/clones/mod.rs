@@ -42,6 +42,7 @@ fn clone_joins_beside(lab: &Lab, parent: &Vm, name: &str, unit: &str) -> Result<
     let journal =
         clone.run(&format!("journalctl --boot --output cat --unit {unit} --lines all | head -n 1"))?;
     ensure!(journal.contains("node-is-held"), "{unit} was not held back: {journal}");
+    ensure_eq!(clone.run(&format!("systemctl is-enabled {unit}"))?, "enabled");
     ensure_eq!(marks()?, before);
     lab.wait_until_joined(parent)?;
     Ok(clone)
