@@ -28,7 +28,7 @@ impl From<HostError> for Fault {
                 Fault::new(Code::ExecDenied, summary)
             }
             (HostError::File { path, .. }, Some(ErrorKind::ReadOnlyFilesystem)) => {
-                Fault::new(Code::Unknown, summary)
+                Fault::new(Code::DiskReadOnly, summary)
                     .remedy(format!("Make its file system writable. See: findmnt -T {path}"))
             }
             _ => Fault::new(Code::Unknown, summary),

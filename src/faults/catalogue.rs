@@ -142,6 +142,9 @@ catalogue! {
     PortInUse = "port-in-use", Host, retryable: false, repair: None,
         "Another program listens on a port that the node needs",
         "Find the program and stop its unit: ss -ltnp";
+    DiskReadOnly = "disk-read-only", Host, retryable: true, repair: None,
+        "A file system that the join must write to is read-only",
+        "Look for disk errors, and make it writable again: dmesg | tail; findmnt -O ro";
     DiskFull = "disk-full", Host, retryable: false,
         repair: OptIn("Grows the last partition and its ext4 or XFS file system."),
         "The disk has no room for the node's data",
