@@ -19,6 +19,8 @@ mod faults;
 mod host;
 mod kube;
 mod platform;
+#[cfg(test)]
+mod properties;
 mod report;
 mod status;
 mod template;

@@ -111,10 +111,13 @@ impl Check for HostName {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::checks::testing::{assert_repairs, seen};
     use crate::config::Distribution;
     use crate::host::fake::Scratch;
+    use crate::properties::{file_of, lines_but};
 
     #[tokio::test]
     async fn the_name_is_set_everywhere_and_kept_from_cloud_init() {
@@ -158,5 +161,23 @@ mod tests {
             with_name("::1 localhost # worker-1", "worker-1", &[]),
             "::1 localhost # worker-1\n127.0.1.1\tworker-1\n"
         );
+    }
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn the_edit_of_hosts_lists_the_name_once_and_touches_nothing_else(
+            hosts in file_of(r"(127\.0\.1\.1|127\.0\.0\.1|::1)([ \t](old|old\.lan|alias|worker-10|worker-1)){0,3}( # note)?"),
+        ) {
+            let (old_names, is_own) = (["old".to_owned()], |line: &str| line.starts_with(OWN_ADDRESS));
+            let edited = with_name(&hosts, "worker-1", &old_names);
+            prop_assert!(lists(&edited, "worker-1"));
+            prop_assert_eq!(&with_name(&edited, "worker-1", &old_names), &edited);
+            prop_assert_eq!(lines_but(&edited, is_own), lines_but(&hosts, is_own));
+            for kept in ["alias", "worker-10", "# note"] {
+                prop_assert_eq!(edited.matches(kept).count(), hosts.matches(kept).count());
+            }
+        }
     }
 }

@@ -141,10 +141,10 @@ fn any_outcome() -> impl Strategy<Value = Outcome> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::properties::seeded())]
 
     #[test]
-    fn ready_needs_evidence_and_every_verdict_has_a_fault(
+    fn ready_needs_evidence_and_a_verdict_with_a_fault_comes_by_the_deadline(
         steps in prop::collection::vec((any_outcome(), 0..400u64, 0..12u8), 1..200),
     ) {
         let mut machine = Machine::new(DEADLINE, None);
@@ -173,6 +173,13 @@ proptest! {
             prop_assert_eq!(needs_fault, !machine.faults(None, now).is_empty());
             let pause_is_bounded = !matches!(next, Next::Pause(pause) if pause.is_zero() || pause > GUARD_PAUSE);
             prop_assert!(pause_is_bounded);
+            // Only the last hooks run without a deadline, and they have limits of their own.
+            if matches!(state, State::Running | State::Waiting) && machine.stage() != Stage::Finish {
+                machine.configured(DEADLINE, now);
+                let due = machine.verdict_due().unwrap();
+                prop_assert!(due <= now + DEADLINE);
+                prop_assert!(matches!(machine.state(due), State::Failed | State::Degraded));
+            }
         }
     }
 }

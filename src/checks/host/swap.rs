@@ -154,11 +154,14 @@ impl Check for Swap {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::checks::testing::{assert_repairs, check};
     use crate::cluster::ServerFacts;
     use crate::config::Distribution;
     use crate::host::fake::Scratch;
+    use crate::properties::{file_of, lines_but};
 
     fn swapping(used_kib: u64) -> Scratch {
         let scratch = Scratch::new();
@@ -218,5 +221,25 @@ mod tests {
             "# a swap swap sw\nswap swap swap\r\nUUID=1 none swap noauto,auto 0 0\nx /swap ext4 defaults";
         let edited = "# a swap swap sw\nswap swap swap noauto\r\nUUID=1 none swap noauto,auto,noauto 0 0\nx /swap ext4 defaults";
         assert_eq!((with_noauto(fstab).as_str(), with_noauto(edited).as_str()), (edited, edited));
+    }
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn the_edit_of_fstab_disarms_swap_once_and_touches_nothing_else(
+            fstab in file_of(" ?(/swap|swap|UUID=1)[ \t]{1,2}(none|swap|/)[ \t](swap|ext4)( (sw|noauto|noauto,auto|x-noauto)( 0 0)?)?"),
+        ) {
+            let is_swap = |line: &str| !line.starts_with('#') && line.split_whitespace().nth(2) == Some("swap");
+            let edited = with_noauto(&fstab);
+            prop_assert_eq!(&with_noauto(&edited), &edited);
+            prop_assert_eq!(lines_but(&edited, is_swap), lines_but(&fstab, is_swap));
+            for (old, new) in fstab.lines().zip(edited.lines()).filter(|(old, _)| is_swap(old)) {
+                let mut options = new.split_whitespace().nth(3).unwrap().split(',');
+                prop_assert_eq!(options.rfind(|it| matches!(*it, "auto" | "noauto")), Some("noauto"));
+                let without = |line: &str| line.replace(",noauto", "").replace(" noauto", "");
+                prop_assert_eq!(without(old), without(new));
+            }
+        }
     }
 }

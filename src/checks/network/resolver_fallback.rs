@@ -141,3 +141,27 @@ fn with_servers_first(text: &str, servers: &[IpAddr]) -> String {
     lines.insert(position, &first);
     lines.concat()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{file_of, lines_but};
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn the_edit_of_resolv_conf_puts_the_fallback_first_once_and_touches_nothing_else(
+            text in file_of(r"nameserver[ \t]{1,2}192\.0\.2\.(1|53|54|153)|search lan|options ndots:2"),
+        ) {
+            let fallback = [53, 54].map(|last| IpAddr::from([192, 0, 2, last]));
+            let is_ours = |line: &str| servers_in(line).iter().any(|server| fallback.contains(server));
+            let edited = with_servers_first(&text, &fallback);
+            prop_assert!(servers_in(&edited).starts_with(&fallback));
+            prop_assert_eq!(&with_servers_first(&edited, &fallback), &edited);
+            prop_assert_eq!(lines_but(&edited, is_ours), lines_but(&text, is_ours));
+        }
+    }
+}

@@ -278,3 +278,41 @@ pub async fn save(job: &Job, source: &Source) -> Result<(), Fault> {
     job.memory.forget_outputs_of("containerd");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn an_edit_sets_its_key_once_and_keeps_every_other_line(
+            tables in prop::sample::subsequence(
+                vec![
+                    "[grpc]\n  address = '/run/a' # socket\n",
+                    "# the CRI\n[plugins.cri]\nsandbox_image   =   \"pause\"\n",
+                    "[plugins.cri.runc]\n\truntime_type = 'v2'\n\n",
+                    "[plugins.cri.runc.options]\n    SystemdCgroup = false # why\n    Other = [1,  2]\n",
+                    "[plugins.\"other.v1\"]\ninline = {a = 1}\n",
+                ],
+                0..=5,
+            ).prop_shuffle(),
+        ) {
+            let keys = ["plugins", "cri", "runc", "options", "SystemdCgroup"];
+            let edit = |text: &str| {
+                let mut document: DocumentMut = text.parse().unwrap();
+                insert(document.as_table_mut(), &keys, true.into()).unwrap();
+                document.to_string()
+            };
+            let text = format!("version = 1\n{}", tables.concat());
+            let edited = edit(&text);
+            prop_assert_eq!(&edit(&edited), &edited);
+            prop_assert_eq!(lookup(&edited.parse().unwrap(), "cri", &keys[2..]).and_then(Item::as_bool), Some(true));
+            let mut lines = edited.lines();
+            prop_assert!(text.replace("false", "true").lines().all(|old| lines.any(|new| new == old)), "{}", edited);
+        }
+    }
+}

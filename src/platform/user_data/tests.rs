@@ -185,6 +185,8 @@ fn size_depth_and_number_are_capped() {
 }
 
 proptest! {
+    #![proptest_config(crate::properties::seeded())]
+
     #[test]
     fn damaged_data_never_panics_or_leaves_our_directory(at in 0..300usize, cut in 0..20usize, new: Vec<u8>) {
         let mut bytes = mime("B", &[("Content-Type: text/jinja2", &format!("## template: jinja\n{PLAIN}"))]).into_bytes();

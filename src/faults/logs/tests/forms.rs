@@ -127,6 +127,8 @@ fn empty_input_is_no_fault_and_other_files_are_refused_by_name() {
 }
 
 proptest! {
+    #![proptest_config(crate::properties::seeded())]
+
     #[test]
     fn debris_before_a_log_does_not_hide_it(
         debris in r#"("MESSAGE"|"stderr"|msg=|\\u00|\[|\]|"|\\|:| |é|│|10:00:00|E0101|token|\x1b|\n|1,){0,40}"#,

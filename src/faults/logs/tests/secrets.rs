@@ -55,6 +55,8 @@ fn prose_is_left_alone() {
 }
 
 proptest! {
+    #![proptest_config(crate::properties::seeded())]
+
     #[test]
     fn a_bootstrap_token_is_masked_whatever_surrounds_it(
         debris in r#"(token|--|K10|::|://|@|=|:|'|"|\\| |é|İ|basic |-----|PRIVATE KEY|\.|msg=|\x1b\[|\\u00){0,30}"#,
