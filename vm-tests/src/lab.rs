@@ -49,6 +49,12 @@ impl Lab {
         Ok(vm)
     }
 
+    /// Pulls the plug, and frees the disk space.
+    pub fn destroy(&self, vm: &Vm) -> Result {
+        vm.power_off();
+        vm.remove_disks()
+    }
+
     /// Waits until the agent says `ready`, and checks that the cluster agrees about this boot.
     pub fn wait_until_joined(&self, vm: &Vm) -> Result<crate::status::Status> {
         let status = vm.wait_for_state("ready")?;

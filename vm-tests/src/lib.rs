@@ -2,6 +2,7 @@
 //!
 //! A scenario is a function of a [`Lab`]; `docs/lab.md` says how to write one.
 
+mod bench;
 pub mod cluster;
 pub mod control;
 mod demo;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use crate::process::{fresh_folder, remove_folder};
 use crate::scenarios::{self, Scenario};
 use crate::setup::{Assets, repository};
-use crate::{Error, Lab, Result, demo, sandbox};
+use crate::{Error, Lab, Result, bench, demo, sandbox};
 
 const USAGE: &str = "\
 usage: vm-tests/run            run the CI set
@@ -39,6 +39,8 @@ fn dispatch(arguments: &[&str]) -> Result<bool> {
         }
         ["--prepare"] => drop(Assets::prepare(&[])?),
         ["--demo"] => return run_in_sandbox(&DEMO, &Assets::prepare(&[])?),
+        ["--bench"] => return run_each(&Vec::from_iter(bench::ALL)),
+        ["--bench", names @ ..] => return run_each(&select(names)?),
         ["--inside", name, assets] => run_here(named(name)?, serde_json::from_str(assets)?)?,
         choice => return run_each(&select(choice)?),
     }
@@ -54,7 +56,7 @@ fn select(arguments: &[&str]) -> Result<Vec<&'static Scenario>> {
 }
 
 fn named(name: &str) -> Result<&'static Scenario> {
-    let found = scenarios::all().chain([&DEMO]).find(|scenario| scenario.name == name);
+    let found = scenarios::all().chain(bench::ALL).chain([&DEMO]).find(|scenario| scenario.name == name);
     found.ok_or_else(|| Error::Usage(format!("there is no scenario {name}\n{USAGE}")))
 }
 

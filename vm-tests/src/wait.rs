@@ -27,9 +27,28 @@ pub fn until<T: Debug>(
     within(patience(), what, observe, accept)
 }
 
+/// Like [`until`], with hardly a pause, for an observation that costs the guest nothing.
+pub fn closely<T: Debug>(
+    what: &str,
+    observe: impl FnMut() -> Result<T>,
+    accept: impl FnMut(&T) -> bool,
+) -> Result<T> {
+    poll(patience(), PAUSE / 70, what, observe, accept)
+}
+
 /// Observes until `accept` is content. A failed observation counts as "not yet", unless its process ended.
 pub fn within<T: Debug>(
     limit: Duration,
+    what: &str,
+    observe: impl FnMut() -> Result<T>,
+    accept: impl FnMut(&T) -> bool,
+) -> Result<T> {
+    poll(limit, PAUSE, what, observe, accept)
+}
+
+fn poll<T: Debug>(
+    limit: Duration,
+    longest_pause: Duration,
     what: &str,
     mut observe: impl FnMut() -> Result<T>,
     mut accept: impl FnMut(&T) -> bool,
@@ -45,7 +64,7 @@ pub fn within<T: Debug>(
             let last = seen.map_or_else(|error| error.to_string(), |value| format!("{value:#?}"));
             return Err(Error::Timeout { what: what.to_owned(), limit, last });
         }
-        sleep((start.elapsed() / 2).clamp(PAUSE / 10, PAUSE));
+        sleep((start.elapsed() / 2).clamp(longest_pause / 10, longest_pause));
     }
 }
 

@@ -130,7 +130,7 @@ impl Cluster {
         self.kubectl(&["patch", "-n", namespace, "configmap", map, "--patch", &patch]).map(drop)
     }
 
-    fn client(&self, program: &str) -> Command {
+    pub(crate) fn client(&self, program: &str) -> Command {
         let mut client = command(self.assets.kubernetes.program(program));
         client.arg("--kubeconfig").arg(self.kubeconfig());
         client

@@ -58,6 +58,11 @@ impl Server<'_> {
         Ok((releases, Artifact { name, content, sha256 }))
     }
 
+    /// Replaces the release's file, and its checksum.
+    pub fn republish(&self, releases: &Releases, artifact: Artifact) {
+        releases.publish(&self.release.version, artifact.name, artifact.content);
+    }
+
     fn binary(&self) -> Result<Vec<u8>> {
         match (&self.backend, &self.lab.assets.real_k3s) {
             (Backend::Real(_), Some(binary)) => read(binary),

@@ -27,6 +27,7 @@ mod wrong_checksum;
 
 mod clones;
 mod fleet;
+mod hardships;
 mod packages;
 mod reports;
 mod sources;
@@ -40,7 +41,9 @@ pub struct Scenario {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
-    [JOINS, packages::ALL, clones::ALL, sources::ALL, reports::ALL, fleet::ALL].into_iter().flatten()
+    [JOINS, packages::ALL, clones::ALL, sources::ALL, reports::ALL, fleet::ALL, hardships::ALL]
+        .into_iter()
+        .flatten()
 }
 
 const JOINS: &[Scenario] = &[

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::error::Doing;
 use crate::process::{Daemon, fresh_folder, write};
 use crate::sandbox::RUNTIME_FOLDER;
 use crate::status::STATUS_FILE;
@@ -104,10 +105,16 @@ impl Vm {
 
     /// Pulls the plug if it is in, and returns once the next boot's guest agent answers.
     pub fn power_cycle(&self) -> Result {
+        self.cut_power()?;
+        self.wait_for_guest_agent()
+    }
+
+    /// A power cycle that returns at once.
+    pub fn cut_power(&self) -> Result {
         self.power_off();
         self.qemu
             .replace(Daemon::start(&mut self.command_line.borrow_mut(), &self.artefacts.join("qemu.log"))?);
-        self.wait_for_guest_agent()
+        Ok(())
     }
 
     /// A power cycle after which the same disk is in a machine with this UUID.
@@ -126,6 +133,10 @@ impl Vm {
     /// Sends a QMP command.
     pub fn monitor(&self, command: &str, arguments: Value) -> Result<Value> {
         Channel::to_monitor(&self.wiring.monitor)?.call(command, arguments)
+    }
+
+    pub(crate) fn remove_disks(&self) -> Result {
+        self.wiring.disks.iter().try_for_each(|disk| std::fs::remove_file(disk).doing(disk.display()))
     }
 
     fn ensure_running(&self) -> Result {

@@ -44,7 +44,10 @@ pub fn command_line(assets: &Assets, spec: &VmSpec, wiring: &Wiring) -> Command 
         qemu.args(["-device", &format!("virtio-net-pci,netdev=lab,mac={},romfile=", spec.mac)]);
     }
     for disk in &wiring.disks {
-        qemu.args(["-drive", &format!("if=virtio,format=raw,cache=unsafe,file={}", escaped(disk))]);
+        qemu.args([
+            "-drive",
+            &format!("if=virtio,format=raw,cache={},file={}", spec.disk_cache, escaped(disk)),
+        ]);
     }
     qemu.args(&spec.qemu_arguments);
     qemu

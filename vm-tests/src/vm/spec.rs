@@ -39,6 +39,7 @@ pub struct VmSpec {
     pub(super) parent_disk: Option<PathBuf>,
     pub(super) extra_disks_mib: Vec<u64>,
     pub(super) swap_partition: bool,
+    pub(super) disk_cache: &'static str,
     pub(super) nic_at_boot: bool,
     pub(super) kernel_arguments: Vec<String>,
     pub(super) qemu_arguments: Vec<String>,
@@ -61,6 +62,7 @@ impl VmSpec {
             parent_disk: None,
             extra_disks_mib: Vec::new(),
             swap_partition: false,
+            disk_cache: "unsafe",
             nic_at_boot: true,
             kernel_arguments: Vec::new(),
             qemu_arguments: Vec::new(),
@@ -181,6 +183,11 @@ impl VmSpec {
     /// A formatted partition of the swap type on the root disk, for systemd to discover.
     pub fn swap_partition(self) -> Self {
         Self { swap_partition: true, ..self }
+    }
+
+    /// Disks whose flushes take their real time. By default they are ignored, for speed.
+    pub fn honest_disk(self) -> Self {
+        Self { disk_cache: "writeback", ..self }
     }
 
     /// An empty disk. The first is `/dev/vdb`.

@@ -1,0 +1,51 @@
+//! `vm-tests/bench`: figures, not verdicts. `docs/performance.md` has the method.
+
+mod boot;
+mod footprint;
+
+use std::fmt;
+
+use crate::scenarios::Scenario;
+
+pub const ALL: &[Scenario] = &[
+    Scenario { name: "boot", in_ci: false, run: boot::run },
+    Scenario { name: "footprint", in_ci: false, run: footprint::run },
+];
+
+fn count_from(variable: &str, default: usize) -> usize {
+    std::env::var(variable).ok().and_then(|count| count.parse().ok()).unwrap_or(default).max(1)
+}
+
+#[derive(Default)]
+struct Samples(Vec<f64>);
+
+impl Samples {
+    fn add(&mut self, sample: f64) {
+        self.0.insert(self.0.partition_point(|&other| other < sample), sample);
+    }
+
+    fn median(&self) -> f64 {
+        (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
+    }
+}
+
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, median) = (self.0.len(), self.median());
+        write!(f, "median {median:.1}, from {:.1} to {:.1}, in {count} runs", self.0[0], self.0[count - 1])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_in_any_order_give_median_and_spread() {
+        let mut samples = Samples::default();
+        [9.0, 1.0, 4.0].into_iter().for_each(|sample| samples.add(sample));
+        assert_eq!(samples.to_string(), "median 4.0, from 1.0 to 9.0, in 3 runs");
+        samples.add(2.0);
+        assert_eq!(samples.median(), 3.0);
+    }
+}
