@@ -10,7 +10,7 @@ use crate::process::read;
 use crate::vm::CONFIG_FILE;
 use crate::{Lab, Result, VmSpec, wait};
 
-const KUBELET_LINK: &str = "/etc/systemd/system/multi-user.target.wants/kubelet.service";
+pub const KUBELET_LINK: &str = "/etc/systemd/system/multi-user.target.wants/kubelet.service";
 /// What kubeadm's manual asks for, and no more.
 const PREPARATION: [&str; 5] = [
     "swapoff -a",

@@ -1,6 +1,7 @@
 //! `vm-tests/bench`: figures, not verdicts. `docs/performance.md` has the method.
 
 mod boot;
+mod faults;
 mod footprint;
 
 use std::fmt;
@@ -9,7 +10,10 @@ use crate::scenarios::Scenario;
 
 pub const ALL: &[Scenario] = &[
     Scenario { name: "boot", in_ci: false, run: boot::run },
+    Scenario { name: "causes", in_ci: false, run: faults::with_agent },
+    Scenario { name: "waits", in_ci: false, run: faults::waits },
     Scenario { name: "footprint", in_ci: false, run: footprint::run },
+    Scenario { name: "rechecks", in_ci: false, run: footprint::rechecks },
 ];
 
 fn count_from(variable: &str, default: usize) -> usize {

@@ -1,0 +1,120 @@
+//! How soon a cause is named, by joinagent and by `kubeadm join` alone, and how soon a cure is noticed.
+
+use std::net::TcpListener;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::boot::KUBELET_LINK;
+use super::{Samples, count_from};
+use crate::error::Doing;
+use crate::network::HOST;
+use crate::status::Status;
+use crate::{Lab, Result, Vm, VmSpec, ensure, wait};
+
+/// Longer than kubeadm's waits, and than the agent's five brisk minutes with three slow pauses.
+const WATCH: Duration = Duration::from_secs(400);
+const BRISK: Duration = Duration::from_secs(300);
+/// Connections closer together than this belong to one attempt.
+const ONE_ATTEMPT: Duration = Duration::from_millis(300);
+
+struct Case {
+    name: &'static str,
+    has_expired_token: bool,
+    spoil: &'static str,
+    is_named: fn(&Status) -> bool,
+}
+
+const CASES: [Case; 3] = [
+    Case {
+        name: "token",
+        has_expired_token: true,
+        spoil: "true",
+        is_named: |it| it.fault("token-rejected").is_some(),
+    },
+    Case {
+        name: "swap",
+        has_expired_token: false,
+        spoil: "swapon /swapfile",
+        is_named: |it| it.repaired("swap-enabled"),
+    },
+    Case {
+        name: "crash-loop",
+        has_expired_token: false,
+        spoil: "echo KUBELET_EXTRA_ARGS=--network-plugin=cni >/etc/default/kubelet",
+        is_named: |it| it.fault("kubelet-config-invalid").is_some(),
+    },
+];
+
+impl Case {
+    /// A booted machine with the fault in place, and the line to run in it.
+    fn stage(&self, lab: &Lab, clone: VmSpec) -> Result<(Rc<Vm>, String)> {
+        let token =
+            if self.has_expired_token { lab.cluster.expired_token()? } else { lab.cluster.token()? };
+        let vm = lab.boot(clone.without(KUBELET_LINK).prepared_for_kubeadm().swap_file("/swapfile"))?;
+        vm.wait_for_end_of_boot()?;
+        vm.run(self.spoil)?;
+        Ok((vm, token.join_command))
+    }
+}
+
+pub fn with_agent(lab: &Lab) -> Result {
+    for case in &CASES {
+        let mut seconds = Samples::default();
+        for round in 0..count_from("JOINAGENT_LAB_ROUNDS", 3) {
+            let clone = VmSpec::new(&format!("{}-{round}", case.name)).named_by_smbios();
+            let (vm, line) = case.stage(lab, clone)?;
+            let start = Instant::now();
+            vm.run(&format!("joinagent join {line} >/run/said 2>&1 &"))?;
+            vm.wait_for_status(case.name, case.is_named)?;
+            seconds.add(start.elapsed().as_secs_f64());
+            lab.destroy(&vm)?;
+        }
+        println!("{}: seconds until joinagent names or repairs it: {seconds}", case.name);
+    }
+    Ok(())
+}
+
+/// All of these mostly wait, so they share the minutes.
+pub fn waits(lab: &Lab) -> Result {
+    let mut machines = Vec::new();
+    for case in &CASES {
+        machines.push(case.stage(lab, VmSpec::new(case.name).without_agent())?);
+    }
+    let now = "cut -d. -f1 /proc/uptime";
+    for (vm, line) in &machines {
+        let timed = format!("start=$({now}); {line} || echo $(($({now}) - start)) >/run/took");
+        vm.run(&format!("({timed}) >/run/said 2>&1 &"))?;
+    }
+    retries(lab)?;
+    for (vm, _) in &machines {
+        let took = wait::until("kubeadm's error", || vm.read("/run/took"), |it| !it.is_empty())?;
+        let error = vm.run("grep -m1 '^error' /run/said")?;
+        println!("{}: kubeadm fails after {} s: {error}", vm.name(), took.trim());
+    }
+    Ok(())
+}
+
+/// A fault can clear at any moment, so the longest gap between two attempts is the figure.
+fn retries(lab: &Lab) -> Result {
+    let listener = TcpListener::bind((HOST, 7001)).doing("listen")?;
+    listener.set_nonblocking(true).doing("listen")?;
+    let clone = VmSpec::new("retrying").without(KUBELET_LINK).prepared_for_kubeadm();
+    lab.power_on(clone.config(&lab.cluster.token()?.config().replace(":6443", ":7001")))?;
+    wait::closely("the first attempt", || Ok(listener.accept().is_ok()), |&came| came)?;
+    let (first, mut last) = (Instant::now(), Instant::now());
+    let mut gaps: [Samples; 2] = Default::default();
+    while first.elapsed() < WATCH {
+        if listener.accept().is_ok() {
+            if last.elapsed() > ONE_ATTEMPT {
+                let is_late = first.elapsed() > BRISK;
+                gaps[usize::from(is_late)].add(last.elapsed().as_secs_f64());
+            }
+            last = Instant::now();
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    ensure!(gaps.iter().all(|it| !it.0.is_empty()), "the agent has stopped trying");
+    println!("seconds between attempts, in the first five minutes: {}", gaps[0]);
+    println!("seconds between attempts, later: {}", gaps[1]);
+    Ok(())
+}
