@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::config::Source;
+use super::config::{Source, shown};
 use super::{Exit, Output, doctor};
 use crate::cluster::{self, Job, PASSWORD_FILE};
 use crate::config::{self, Distribution, Settings};
@@ -118,7 +118,7 @@ async fn collect(host: &Host, settings: Result<Settings, config::ConfigError>) -
     learn_secrets(host, &settings.clone().unwrap_or_default());
     let shown = settings
         .as_ref()
-        .map_or_else(ToString::to_string, |it| serde_yaml::to_string(&it.shown()).unwrap_or_default());
+        .map_or_else(ToString::to_string, |it| serde_yaml::to_string(&shown(host, it.clone())).unwrap_or_default());
     let examination = examine(host, settings, false).await;
     let mut members = vec![
         ("version.txt".to_owned(), format!("joinagent {}\n", env!("CARGO_PKG_VERSION"))),

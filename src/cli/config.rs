@@ -62,6 +62,13 @@ enum Action {
     Schema,
 }
 
+/// The masked settings, with the port that a join on this machine would use.
+pub fn shown(host: &Host, mut settings: Settings) -> serde_json::Value {
+    let distribution = crate::cluster::select(&host.files, &settings).ok();
+    settings.cluster.fill_in_port(distribution);
+    settings.shown()
+}
+
 pub fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
     let source = &arguments.source;
     let result = match arguments.action {
@@ -80,17 +87,9 @@ pub fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
                 settings.unsupported().map(|key| format!("; {key} has no effect in this version")).collect();
             Ok(out.verdict(Exit::Success, format!("the configuration is valid{idle}")))
         }),
-        Action::Show => source.load(host).map(|mut settings| {
-            if let (Ok(distribution), Some(server)) =
-                (crate::cluster::select(&host.files, &settings), &mut settings.cluster.server)
-            {
-                server.port.get_or_insert(distribution.default_port());
-            }
-            if out.is_json {
-                out.json(&settings.shown())
-            } else {
-                out.print(&serde_yaml::to_string(&settings.shown()).unwrap_or_default())
-            }
+        Action::Show => source.load(host).map(|settings| {
+            let shown = shown(host, settings);
+            if out.is_json { out.json(&shown) } else { out.print(&serde_yaml::to_string(&shown).unwrap_or_default()) }
             Exit::Success
         }),
     };

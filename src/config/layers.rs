@@ -69,10 +69,7 @@ impl Merged {
 
 fn typed(tree: &Value) -> Result<Settings, serde_path_to_error::Error<serde_json::Error>> {
     let mut settings: Settings = serde_path_to_error::deserialize(tree)?;
-    if let (Some(server), Some(distribution)) = (&mut settings.cluster.server, settings.cluster.distribution)
-    {
-        server.port.get_or_insert(distribution.default_port());
-    }
+    settings.cluster.fill_in_port(settings.cluster.distribution);
     Ok(settings)
 }
 

@@ -213,6 +213,13 @@ impl Settings {
 }
 
 impl Cluster {
+    /// A bare host's port depends on the distribution, which may be known only from the machine.
+    pub fn fill_in_port(&mut self, distribution: Option<Distribution>) {
+        if let Some(server) = &mut self.server {
+            server.port = server.port.or(distribution.map(Distribution::default_port));
+        }
+    }
+
     pub fn has_token(&self) -> bool {
         self.token.is_some() || self.token_file.is_some() || self.token_command.is_some()
     }

@@ -85,9 +85,7 @@ pub struct Job {
 
 impl Job {
     pub fn new(host: &Host, mut settings: Settings, distribution: Distribution) -> Job {
-        if let Some(server) = &mut settings.cluster.server {
-            server.port.get_or_insert(distribution.default_port());
-        }
+        settings.cluster.fill_in_port(Some(distribution));
         let cluster = super::of(distribution);
         Job {
             layout: cluster.layout(&host.files, &settings),
