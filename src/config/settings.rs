@@ -236,7 +236,7 @@ fn tidy(node: &mut Value, key: &str) {
     // Keys that are passed on to other programs have no type to mark them as secret.
     let names_a_secret = ["token", "password", "secret", "vpn-auth"].iter().any(|word| key.ends_with(word));
     match node {
-        Value::String(text) if names_a_secret => *text = crate::faults::MASK.to_owned(),
+        Value::String(_) | Value::Number(_) if names_a_secret => *node = crate::faults::MASK.into(),
         Value::String(text) => *text = crate::faults::redact(text),
         Value::Array(items) => items.iter_mut().for_each(|item| tidy(item, &key)),
         Value::Object(map) => map.retain(|key, value| {

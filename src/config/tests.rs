@@ -198,6 +198,12 @@ hooks: {prepare: {run: 'login marked-1'}}
 }
 
 #[test]
+fn show_masks_a_secret_that_yaml_reads_as_a_number() {
+    let all = shown(&["cluster: {extra_config: {agent-token: 20240917, lb-server-port: 6444}}"]);
+    assert_eq!(all["cluster"]["extra_config"], json!({"agent-token": "********", "lb-server-port": 6444}));
+}
+
+#[test]
 fn after_the_join_only_some_edits_apply() {
     let joined = without_token(
         merged(&["cluster: {server: a, token: old-token}\nnode: {labels: {a: b}}"]).unwrap().tree,
