@@ -35,7 +35,7 @@ pub fn deliver(files: &Files, wanted: &[File], is_joined: bool) -> Result<Vec<St
         if record.files.get(&file.path) == Some(&mark) {
             continue;
         }
-        let below = file.path.trim_start_matches(OWN_DIR).trim_start_matches('/');
+        let below = file.path.strip_prefix(OWN_DIR).unwrap_or_default().trim_start_matches('/');
         if files.locate(&file.path) != files.locate(OWN_DIR).join(below) {
             notes.push(format!("{} is refused: it leads through a symbolic link", file.path));
             continue;

@@ -82,6 +82,14 @@ async fn text_is_appended_once_and_no_link_is_followed() {
 }
 
 #[tokio::test]
+async fn a_path_that_repeats_our_directory_is_no_link() {
+    let (scratch, path) = (Scratch::new(), "/etc/joinagent/etc/joinagent/token");
+    scratch.write(USER_DATA, &user_data("vm-1", "first").replace(TOKEN, path));
+    assert!(boot(&scratch).await.warnings.is_empty());
+    assert_eq!(scratch.read(path), "first");
+}
+
+#[tokio::test]
 async fn a_config_drive_has_its_vendor_data_in_any_of_four_forms() {
     let vendor = user_data("vendor", "shared");
     let wrapped = [json!(vendor), json!([vendor]), json!({"cloud-init": vendor})].map(|it| it.to_string());
