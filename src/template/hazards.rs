@@ -10,6 +10,7 @@ use crate::cluster;
 use crate::config::{self, Distribution, Layer, Settings};
 use crate::host::{Files, programs};
 use crate::platform::config_files::Layers;
+use crate::platform::user_data::is_true;
 
 /// All that Proxmox puts in the user-data that it makes anew for each VM.
 const GENERATED_KEYS: [&str; 11] = [
@@ -145,12 +146,7 @@ fn fixed_names(files: &Files, settings: &Settings) -> Vec<Hazard> {
 fn preserved_host_name(files: &Files, _: &Settings) -> Vec<Hazard> {
     let setting = |path: String| Some((yaml(files, &path).get("preserve_hostname")?.clone(), path));
     let last = cloud_settings(files).into_iter().rev().find_map(setting);
-    let is_on = |value: &Value| {
-        *value == true
-            || ["true", "yes", "on"]
-                .contains(&value.as_str().unwrap_or_default().to_ascii_lowercase().as_str())
-    };
-    let hazard = last.filter(|(value, _)| is_on(value)).map(|(_, path)| {
+    let hazard = last.filter(|(value, _)| is_true(value)).map(|(_, path)| {
         let remedy = if path == CLOUD_INIT_DROP_IN {
             SEAL.to_owned()
         } else {

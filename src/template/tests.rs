@@ -124,6 +124,7 @@ async fn each_hazard_is_found_and_no_look_alike() {
         ("/var/lib/cloud/seed/nocloud/meta-data", "local-hostname: golden", Some(Kind::FixedName)),
         (config, "node: {name: golden}", Some(Kind::FixedName)),
         ("/etc/cloud/cloud.cfg.d/keep.cfg", "preserve_hostname: yes", Some(Kind::PreserveHostname)),
+        ("/etc/cloud/cloud.cfg", "preserve_hostname: 1", Some(Kind::PreserveHostname)),
         ("/etc/cloud/cloud.cfg", "preserve_hostname: false", None),
         (config, "cluster: {token: abcdef.0123456789abcdef}", Some(Kind::TokenExpires)),
         (config, &k3s_bootstrap, Some(Kind::TokenExpires)),

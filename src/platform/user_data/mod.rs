@@ -130,7 +130,8 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or_else(|| value.as_u64().map(|number| number.to_string()))
 }
 
-fn is_true(value: &Value) -> bool {
+/// As cloud-init reads a switch.
+pub fn is_true(value: &Value) -> bool {
     let is_yes = |word: String| ["true", "yes", "on", "1"].contains(&word.trim().to_lowercase().as_str());
     value.as_bool().unwrap_or_else(|| text(value).is_some_and(is_yes))
 }
