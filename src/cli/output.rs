@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use serde_json::json;
 
 use crate::faults::printable;
-use crate::status::{Palette, State};
+use crate::status::{Line, Palette, Severity, Snapshot, State, screen};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
@@ -58,6 +58,24 @@ impl Output {
         self.print(
             &(crate::status::ascii_json(&serde_json::to_string_pretty(value).unwrap_or_default()) + "\n"),
         );
+    }
+
+    pub fn screen(self, snapshot: &Snapshot) -> String {
+        // `updated` is cut to whole seconds.
+        let age = humantime::parse_rfc3339(&snapshot.updated).ok().and_then(|updated| updated.elapsed().ok());
+        screen(snapshot, age.map_or(0.0, |age| (age.as_secs_f64() - 1.0).max(0.0)), self.palette)
+    }
+
+    pub fn narrate(self, lines: Vec<Line>) {
+        let is_told = |line: &Line| line.severity > Severity::Progress || !line.text.ends_with(": started");
+        lines.into_iter().filter(is_told).for_each(|line| self.aside(&line.text));
+    }
+
+    /// A line of progress, for which JSON has no place.
+    pub fn aside(self, text: &str) {
+        if !self.is_json {
+            self.print(&format!("{text}\n"));
+        }
     }
 
     /// The reason for an exit, on stdout: autoscalers keep nothing else.

@@ -6,7 +6,7 @@ use super::{Exit, Output};
 use crate::daemon::socket;
 use crate::host::{Files, Host};
 use crate::report::status_file;
-use crate::status::{Line, Severity, Snapshot, screen};
+use crate::status::Snapshot;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,27 +22,6 @@ pub fn current(files: &Files) -> Option<Snapshot> {
 
 pub fn render(snapshot: &Snapshot, out: Output) -> String {
     if out.is_json { snapshot.to_json() } else { out.screen(snapshot) }
-}
-
-/// The views that are the same in the guest and from its host.
-impl Output {
-    pub fn screen(self, snapshot: &Snapshot) -> String {
-        // `updated` is cut to whole seconds.
-        let age = humantime::parse_rfc3339(&snapshot.updated).ok().and_then(|updated| updated.elapsed().ok());
-        screen(snapshot, age.map_or(0.0, |age| (age.as_secs_f64() - 1.0).max(0.0)), self.palette)
-    }
-
-    pub fn narrate(self, lines: Vec<Line>) {
-        let is_told = |line: &Line| line.severity > Severity::Progress || !line.text.ends_with(": started");
-        lines.into_iter().filter(is_told).for_each(|line| self.aside(&line.text));
-    }
-
-    /// A line of progress, for which JSON has no place.
-    pub fn aside(self, text: &str) {
-        if !self.is_json {
-            self.print(&format!("{text}\n"));
-        }
-    }
 }
 
 fn show(snapshot: Option<&Snapshot>, out: Output) -> Exit {

@@ -66,12 +66,15 @@ pub fn redact(text: &str) -> String {
     logs::mask_secrets(&present.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK)))
 }
 
+/// Control characters, and those that turn the direction of text.
+pub(super) fn is_hidden(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// One line that is safe for a terminal or a log: no secret, no control character, bounded.
 pub fn printable(text: &str, most_chars: usize) -> String {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let redacted = redact(text);
-    let mut chars = redacted.trim().chars().map(|c| if is_unsafe(c) { ' ' } else { c });
+    let mut chars = redacted.trim().chars().map(|c| if is_hidden(c) { ' ' } else { c });
     let mut line: String = chars.by_ref().take(most_chars).collect();
     if chars.next().is_some() {
         line.push_str("...");

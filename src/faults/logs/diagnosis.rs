@@ -29,12 +29,6 @@ pub struct Diagnosis {
     ready: bool,
 }
 
-impl Default for Diagnosis {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl Diagnosis {
     pub fn new() -> Self {
         Diagnosis {

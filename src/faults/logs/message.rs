@@ -1,5 +1,7 @@
 //! Takes a line out of the layers that journals, loggers and provisioners wrap it in.
 
+use crate::faults::secret::is_hidden;
+
 /// The escape character, and how JSON, rsyslog and `cat -v` spell it.
 const ESCAPES: [&str; 5] = ["\x1b[", "\\u001b[", "\\x1b[", "#033[", "^[["];
 
@@ -9,8 +11,6 @@ pub fn message(line: &str) -> String {
     let body = without_prefixes(&plain);
     let body = klog_body(body).or_else(|| terminal_logrus_body(body)).unwrap_or(body);
     let text = structured(body).or_else(|| json_message(body)).unwrap_or_else(|| body.to_owned());
-    let is_hidden =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let words = text.split(|c: char| c.is_whitespace() || is_hidden(c)).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join(" ")
 }
