@@ -13,6 +13,8 @@ mod run;
 mod seal;
 mod setup;
 mod status;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::path::PathBuf;
@@ -21,6 +23,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::host::Host;
+use crate::template::TemplateError;
 use output::{Exit, Output};
 
 /// Joins this machine to its Kubernetes cluster, repairs known faults, and says what it is doing.
@@ -76,24 +79,28 @@ pub fn agent_main() -> ExitCode {
             .filter(|root| !root.is_empty())
             .map_or_else(|| "/".into(), PathBuf::from),
     );
-    let command = async {
-        match cli.command {
-            Command::Status(arguments) => status::run(&arguments, &host, out).await,
-            Command::Wait(arguments) => wait::run(&arguments, &host, out).await,
-            Command::Join(arguments) => join::run(&arguments, &host, out).await,
-            Command::Retry => retry::run(&host, out).await,
-            Command::Doctor(arguments) => doctor::run(&arguments, &host, out).await,
-            Command::Explain(arguments) => explain::run(&arguments, out),
-            Command::Faults(arguments) => faults::run(&arguments, out),
-            Command::Bundle(arguments) => bundle::run(&arguments, &host, out).await,
-            Command::Config(arguments) => config::run(&arguments, &host, out),
-            Command::Setup(arguments) => setup::run(&arguments, &host, out).await,
-            Command::Seal(arguments) => seal::run(&arguments, &host, out).await,
-            Command::Early => early::run(&host, out).await,
-            Command::Run(arguments) => run::run(&arguments, host.clone(), out).await,
-        }
-    };
-    run_to_exit(out, command)
+    run_to_exit(out, dispatch(cli.command, &host, out))
+}
+
+async fn dispatch(command: Command, host: &Host, out: Output) -> Exit {
+    match command {
+        // Left to the daemon, a refusal would never come while it is down.
+        Command::Join(_) if !host.files.is_ours() => out.verdict(Exit::WrongCall, TemplateError::NotRoot),
+        Command::Retry | Command::Run(_) if !host.files.is_ours() => out.error(Exit::WrongCall, TemplateError::NotRoot),
+        Command::Status(arguments) => status::run(&arguments, host, out).await,
+        Command::Wait(arguments) => wait::run(&arguments, host, out).await,
+        Command::Join(arguments) => join::run(&arguments, host, out).await,
+        Command::Retry => retry::run(host, out).await,
+        Command::Doctor(arguments) => doctor::run(&arguments, host, out).await,
+        Command::Explain(arguments) => explain::run(&arguments, out),
+        Command::Faults(arguments) => faults::run(&arguments, out),
+        Command::Bundle(arguments) => bundle::run(&arguments, host, out).await,
+        Command::Config(arguments) => config::run(&arguments, host, out),
+        Command::Setup(arguments) => setup::run(&arguments, host, out).await,
+        Command::Seal(arguments) => seal::run(&arguments, host, out).await,
+        Command::Early => early::run(host, out).await,
+        Command::Run(arguments) => run::run(&arguments, host.clone(), out).await,
+    }
 }
 
 pub fn run_to_exit(out: Output, command: impl Future<Output = Exit>) -> ExitCode {

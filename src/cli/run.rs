@@ -16,14 +16,6 @@ pub async fn run(arguments: &Arguments, host: Host, out: Output) -> Exit {
     report::start_logging();
     match daemon::run(host, arguments.source.layers()).await {
         Ok(()) => Exit::Success,
-        Err(daemon::DaemonError::Host(error))
-            if error.io_kind() == Some(std::io::ErrorKind::PermissionDenied) =>
-        {
-            out.error(
-                Exit::WrongCall,
-                format!("the daemon runs as root, started by joinagent.service ({error})"),
-            )
-        }
         Err(error) => out.error(Exit::Failed, error),
     }
 }
