@@ -125,3 +125,80 @@ pub fn write(files: &Files, path: &str, state: &impl Serialize) -> Result<(), Ho
     }
     files.write(path, serde_json::to_string_pretty(state).unwrap_or_default() + "\n", PRIVATE).map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::{Merged, overlay};
+    use crate::host::fake::Scratch;
+
+    /// Nodes keep this file over upgrades: add a fixture for a new format, and never edit one.
+    const FORMAT_1: &str = include_str!("../../tests/fixtures/state-format-1.json");
+
+    fn stored_settings() -> Value {
+        serde_json::from_str::<Value>(FORMAT_1).unwrap()["settings"].take()
+    }
+
+    #[test]
+    fn state_of_format_1_opens_whole() {
+        let scratch = Scratch::new();
+        scratch.write("/var/lib/joinagent/state.json", FORMAT_1);
+        let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned()];
+        let expected = Saved {
+            format: 1,
+            machine: MachineIdentity::new(Some("0a1b2c3d-1111-4222-8333-444455556666"), macs),
+            progress: Progress::Finished,
+            distribution: Some(Distribution::K3s),
+            name: Some("worker-1".to_owned()),
+            suffix: Some("0badcafe".to_owned()),
+            node_password: Some("a-stored-node-password".to_owned()),
+            hooks: ["66e94dab5b2cf409fff437899657f505fbcfed6c033d0258393eb1851f0bce8d".to_owned()].into(),
+            settings: Some(stored_settings()),
+            is_adopted: true,
+        };
+        let saved = Saved::load(&scratch.host.files).unwrap().unwrap();
+        assert!(saved == expected, "{:#}", json!(saved));
+        assert_eq!(saved.node_name().unwrap(), "worker-1-0badcafe");
+
+        let names = json!(["not_started", "joining", "registered", "ready", "finished"]);
+        assert_eq!(
+            serde_json::from_value::<Vec<Progress>>(names).unwrap(),
+            [Progress::NotStarted, Progress::Joining, Progress::Registered, Progress::Ready, Progress::Finished]
+        );
+    }
+
+    #[test]
+    fn settings_of_format_1_keep_every_value() {
+        let settings = Merged::from_tree(stored_settings()).unwrap().settings;
+        let passwords = settings.registries.values().filter_map(|it| it.password.as_ref());
+        assert_eq!(passwords.map(|it| it.expose()).collect::<Vec<_>>(), ["a-stored-registry-password"]);
+        assert_eq!(settings.report.webhooks[0].url.expose(), "https://hooks.example.com/a-stored-hook");
+
+        // Values are stored as they were typed. All but these also show that way.
+        let mut expected = stored_settings();
+        for (pointer, value) in [
+            ("/cluster/server", json!("https://192.0.2.10:6443")),
+            ("/control/allow_plain_http", json!(true)),
+            ("/control/name_lookup", json!(true)),
+            ("/hooks/after_ready/0/attempts", json!(3)),
+            ("/hooks/before_join/0/attempts", json!(3)),
+            ("/hooks/prepare/0/attempts", json!(3)),
+            ("/registries/docker.io/password", json!("********")),
+            ("/repairs/swap-enabled", json!(false)),
+            ("/report/cluster_api", json!(true)),
+            ("/report/console", json!(false)),
+            ("/report/events", json!(false)),
+            ("/report/webhooks/0/allow_plain_http", json!(true)),
+            ("/report/webhooks/0/url", json!("********")),
+            ("/wait_for_cloud_init", json!(true)),
+        ] {
+            *expected.pointer_mut(pointer).unwrap() = value;
+        }
+        // Keys that the file lacks are no difference.
+        let mut whole = json!(settings);
+        overlay(&mut whole, &expected);
+        assert_eq!(json!(settings), whole);
+    }
+}

@@ -60,3 +60,28 @@ fn write(files: &Files, file: &File) -> Result<(), HostError> {
     std::fs::set_permissions(files.locate(&file.path), Permissions::from_mode(file.mode))
         .map_err(|source| HostError::File { action: "set the mode of", path: file.path.clone(), source })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::fake::Scratch;
+
+    #[test]
+    fn a_record_of_format_1_opens_whole_and_still_protects_an_edit() {
+        let stored = include_str!("../../tests/fixtures/delivered-format-1.json");
+        let (uuid, path) = ("0a1b2c3d-1111-4222-8333-444455556666", "/etc/joinagent/token");
+        let Record { machine, files } = serde_json::from_str(stored).unwrap();
+        let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned()];
+        assert_eq!(machine, MachineIdentity::new(Some(uuid), macs));
+        let mark = "600 a7937b64b8caa58f03721bb6bacf5c78cb235febe0e70b1b84cd99541461a08e";
+        assert_eq!(files, BTreeMap::from([(path.to_owned(), mark.to_owned())]));
+
+        let scratch = Scratch::new();
+        scratch.write("/var/lib/joinagent/delivered.json", stored);
+        scratch.write("/sys/class/dmi/id/product_uuid", uuid);
+        scratch.write(path, "edited");
+        let file = File { path: path.to_owned(), content: "first".into(), mode: 0o600, is_appended: false };
+        deliver(&scratch.host.files, &[file], false).unwrap();
+        assert_eq!(scratch.read(path), "edited");
+    }
+}

@@ -207,3 +207,22 @@ async fn a_joined_node_that_loses_cloud_init_keeps_its_files_until_the_user_data
         assert_eq!(scratch.read(TOKEN), expected);
     }
 }
+
+#[test]
+fn join_arguments_of_format_1_open_whole() {
+    let scratch = Scratch::new();
+    scratch.write("/var/lib/joinagent/join.json", include_str!("../../tests/fixtures/join-format-1.json"));
+    let expected = format!(
+        "
+cluster:
+  distribution: kubeadm
+  server: https://192.0.2.10:6443
+  token: stored.0000111122223333
+  ca_hashes: ['sha256:{}']
+  extra_config: {{nodeRegistration: {{criSocket: 'unix:///run/crio/crio.sock'}}}}
+node: {{name: worker-1}}
+",
+        "ab".repeat(32)
+    );
+    assert_eq!(Layers::All.merge(&scratch.host.files).unwrap().settings, crate::config::settings(&expected));
+}

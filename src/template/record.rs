@@ -64,3 +64,23 @@ impl Seal {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::fake::Scratch;
+
+    #[test]
+    fn a_seal_of_format_1_opens_whole() {
+        let scratch = Scratch::new();
+        scratch.write("/var/lib/joinagent/seal.json", include_str!("../../tests/fixtures/seal-format-1.json"));
+        let Seal { format, template, names, disabled, machine_id, agent_was_running } =
+            Seal::load(&scratch.host.files).unwrap().unwrap();
+        let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned()];
+        assert_eq!(template, Some(MachineIdentity::new(Some("0a1b2c3d-1111-4222-8333-444455556666"), macs)));
+        assert_eq!(Vec::from_iter(names), ["golden", "golden.lan"]);
+        assert!(disabled == [Link::new("multi-user.target", "k3s-agent.service")]);
+        assert_eq!(machine_id.unwrap(), "5f0c1d2e3a4b4c5d8e6f708192a3b4c5");
+        assert_eq!((format, agent_was_running), (1, true));
+    }
+}

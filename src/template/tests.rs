@@ -1,6 +1,7 @@
 use super::hazards::Kind;
 use super::seal::Outcome;
 use super::*;
+use crate::bootstrap::identity::MachineIdentity;
 use crate::checks::machine_id;
 use crate::config::Distribution;
 use crate::daemon::saved::Saved;
@@ -272,4 +273,19 @@ async fn without_a_uuid_the_early_unit_waits_for_the_nic() {
     files.remove("/sys/class/net/eth0").unwrap();
     let (result, ()) = tokio::join!(biased; early::run(files), async { plug("52:54:00:00:00:02") });
     assert!(result.is_ok() && hold::unit(files).is_some());
+}
+
+#[test]
+fn a_machine_id_record_of_format_1_opens_whole() {
+    let scratch = Scratch::new();
+    let files = &scratch.host.files;
+    let stored = include_str!("../../tests/fixtures/machine-id-format-1.json");
+    scratch.write("/var/lib/joinagent/machine-id.json", stored);
+    scratch.write(UUID_FILE, CLONE);
+    scratch.write("/etc/machine-id", "5f0c1d2e3a4b4c5d8e6f708192a3b4c5\n");
+    let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned()];
+    let first = MachineIdentity::new(Some("0a1b2c3d-1111-4222-8333-444455556666"), macs);
+    let last = MachineIdentity::new(Some("0a1b2c3d-1111-4222-8333-777777777777"), vec!["52:54:00:00:00:03".to_owned()]);
+    assert_eq!(machine_id::copied_from(files), Some(first));
+    assert_eq!(machine_id::other_machine_of_last_boot(files), Some(last));
 }
