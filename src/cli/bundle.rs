@@ -116,9 +116,9 @@ fn without_secret_values(text: &str) -> String {
 async fn collect(host: &Host, settings: Result<Settings, config::ConfigError>) -> Vec<(String, String)> {
     let files = &host.files;
     learn_secrets(host, &settings.clone().unwrap_or_default());
-    let shown = settings
-        .as_ref()
-        .map_or_else(ToString::to_string, |it| serde_yaml::to_string(&shown(host, it.clone())).unwrap_or_default());
+    let shown = settings.as_ref().map_or_else(ToString::to_string, |it| {
+        serde_yaml::to_string(&shown(host, it.clone())).unwrap_or_default()
+    });
     let examination = examine(host, settings, false).await;
     let mut members = vec![
         ("version.txt".to_owned(), format!("joinagent {}\n", env!("CARGO_PKG_VERSION"))),

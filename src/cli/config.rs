@@ -89,7 +89,11 @@ pub fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
         }),
         Action::Show => source.load(host).map(|settings| {
             let shown = shown(host, settings);
-            if out.is_json { out.json(&shown) } else { out.print(&serde_yaml::to_string(&shown).unwrap_or_default()) }
+            if out.is_json {
+                out.json(&shown)
+            } else {
+                out.print(&serde_yaml::to_string(&shown).unwrap_or_default())
+            }
             Exit::Success
         }),
     };

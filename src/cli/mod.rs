@@ -86,7 +86,9 @@ async fn dispatch(command: Command, host: &Host, out: Output) -> Exit {
     match command {
         // Left to the daemon, a refusal would never come while it is down.
         Command::Join(_) if !host.files.is_ours() => out.verdict(Exit::WrongCall, TemplateError::NotRoot),
-        Command::Retry | Command::Run(_) if !host.files.is_ours() => out.error(Exit::WrongCall, TemplateError::NotRoot),
+        Command::Retry | Command::Run(_) if !host.files.is_ours() => {
+            out.error(Exit::WrongCall, TemplateError::NotRoot)
+        }
         Command::Status(arguments) => status::run(&arguments, host, out).await,
         Command::Wait(arguments) => wait::run(&arguments, host, out).await,
         Command::Join(arguments) => join::run(&arguments, host, out).await,

@@ -165,7 +165,13 @@ mod tests {
         let names = json!(["not_started", "joining", "registered", "ready", "finished"]);
         assert_eq!(
             serde_json::from_value::<Vec<Progress>>(names).unwrap(),
-            [Progress::NotStarted, Progress::Joining, Progress::Registered, Progress::Ready, Progress::Finished]
+            [
+                Progress::NotStarted,
+                Progress::Joining,
+                Progress::Registered,
+                Progress::Ready,
+                Progress::Finished
+            ]
         );
     }
 

@@ -73,7 +73,8 @@ mod tests {
     #[test]
     fn a_seal_of_format_1_opens_whole() {
         let scratch = Scratch::new();
-        scratch.write("/var/lib/joinagent/seal.json", include_str!("../../tests/fixtures/seal-format-1.json"));
+        scratch
+            .write("/var/lib/joinagent/seal.json", include_str!("../../tests/fixtures/seal-format-1.json"));
         let Seal { format, template, names, disabled, machine_id, agent_was_running } =
             Seal::load(&scratch.host.files).unwrap().unwrap();
         let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned()];

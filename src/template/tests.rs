@@ -285,7 +285,10 @@ fn a_machine_id_record_of_format_1_opens_whole() {
     scratch.write("/etc/machine-id", "5f0c1d2e3a4b4c5d8e6f708192a3b4c5\n");
     let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned()];
     let first = MachineIdentity::new(Some("0a1b2c3d-1111-4222-8333-444455556666"), macs);
-    let last = MachineIdentity::new(Some("0a1b2c3d-1111-4222-8333-777777777777"), vec!["52:54:00:00:00:03".to_owned()]);
+    let last = MachineIdentity::new(
+        Some("0a1b2c3d-1111-4222-8333-777777777777"),
+        vec!["52:54:00:00:00:03".to_owned()],
+    );
     assert_eq!(machine_id::copied_from(files), Some(first));
     assert_eq!(machine_id::other_machine_of_last_boot(files), Some(last));
 }
