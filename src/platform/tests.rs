@@ -82,6 +82,14 @@ async fn text_is_appended_once_and_no_link_is_followed() {
 }
 
 #[tokio::test]
+async fn a_path_that_repeats_our_directory_is_no_link() {
+    let (scratch, path) = (Scratch::new(), "/etc/joinagent/etc/joinagent/token");
+    scratch.write(USER_DATA, &user_data("vm-1", "first").replace(TOKEN, path));
+    assert!(boot(&scratch).await.warnings.is_empty());
+    assert_eq!(scratch.read(path), "first");
+}
+
+#[tokio::test]
 async fn a_config_drive_has_its_vendor_data_in_any_of_four_forms() {
     let vendor = user_data("vendor", "shared");
     let wrapped = [json!(vendor), json!([vendor]), json!({"cloud-init": vendor})].map(|it| it.to_string());
@@ -198,4 +206,23 @@ async fn a_joined_node_that_loses_cloud_init_keeps_its_files_until_the_user_data
         gather(&scratch.host.files, Circumstances { is_joined: true, ..ALONE }).await;
         assert_eq!(scratch.read(TOKEN), expected);
     }
+}
+
+#[test]
+fn join_arguments_of_format_1_open_whole() {
+    let scratch = Scratch::new();
+    scratch.write("/var/lib/joinagent/join.json", include_str!("../../tests/fixtures/join-format-1.json"));
+    let expected = format!(
+        "
+cluster:
+  distribution: kubeadm
+  server: https://192.0.2.10:6443
+  token: stored.0000111122223333
+  ca_hashes: ['sha256:{}']
+  extra_config: {{nodeRegistration: {{criSocket: 'unix:///run/crio/crio.sock'}}}}
+node: {{name: worker-1}}
+",
+        "ab".repeat(32)
+    );
+    assert_eq!(Layers::All.merge(&scratch.host.files).unwrap().settings, crate::config::settings(&expected));
 }
