@@ -16,6 +16,8 @@ mod config;
 mod control;
 mod daemon;
 mod faults;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod host;
 mod kube;
 mod platform;

@@ -4,7 +4,7 @@ pub mod credentials;
 mod diagnose;
 mod job;
 mod kubeadm;
-mod rancher;
+pub(crate) mod rancher;
 mod select;
 
 use async_trait::async_trait;

@@ -2,7 +2,7 @@
 
 mod addresses;
 mod error;
-mod join_command;
+pub(crate) mod join_command;
 mod kubelet_types;
 mod layers;
 mod names;

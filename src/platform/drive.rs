@@ -61,7 +61,7 @@ fn read_volume(files: &Files, device: &str) -> Result<Seed, SourceError> {
 }
 
 /// OpenStack wraps vendor-data in JSON: a text or a list of them, perhaps under `cloud-init`.
-fn vendor_documents(json: &[u8]) -> Result<Vec<Vec<u8>>, DataError> {
+pub(crate) fn vendor_documents(json: &[u8]) -> Result<Vec<Vec<u8>>, DataError> {
     let wrapper = match serde_json::from_slice::<Value>(json) {
         _ if json.len() > LARGEST_FILE => return Err(DataError::TooLarge),
         Ok(wrapper) => wrapper,

@@ -6,8 +6,8 @@ mod delivery;
 pub mod drive;
 pub mod gather;
 mod guestinfo;
-mod seed;
-mod smbios;
+pub(crate) mod seed;
+pub(crate) mod smbios;
 #[cfg(test)]
 mod tests;
 pub mod user_data;

@@ -5,7 +5,7 @@ mod install;
 mod probe;
 #[cfg(test)]
 mod tests;
-mod token;
+pub(crate) mod token;
 
 use std::time::{Duration, SystemTime};
 
