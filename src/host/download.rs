@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ring::digest::{Context, SHA256};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
-use super::{Host, HostError};
+use super::{Files, Host, HostError};
+use crate::kube::tls;
 
 const LARGEST_DOWNLOAD: u64 = 2 << 30;
 const LARGEST_TEXT: usize = 1 << 20;
@@ -42,6 +41,11 @@ impl From<reqwest::Error> for DownloadError {
     }
 }
 
+/// As PEM; empty if the system has none.
+pub fn system_authorities(files: &Files) -> String {
+    CA_BUNDLES.iter().find_map(|path| files.peek(path)).unwrap_or_default()
+}
+
 #[derive(Default)]
 pub struct Route<'a> {
     pub http_proxy: Option<&'a str>,
@@ -54,22 +58,13 @@ impl Route<'_> {
     /// A client that goes this way. Redirects and time limits are the caller's.
     pub fn client(&self, host: &Host) -> Result<reqwest::ClientBuilder, DownloadError> {
         let mut roots = rustls::RootCertStore::empty();
-        let mut trust = |pem: &str| {
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()).0
-        };
-        trust(&CA_BUNDLES.iter().find_map(|path| host.files.peek(path)).unwrap_or_default());
+        tls::add_roots(&mut roots, &system_authorities(&host.files));
         for path in &self.ca_files {
-            if trust(&host.files.require(path)?) == 0 {
+            if tls::add_roots(&mut roots, &host.files.require(path)?) == 0 {
                 return Err(DownloadError::NoCertificate((*path).to_owned()));
             }
         }
-        #[expect(deprecated, reason = "ring keeps the binary small; it lacks only post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let tls = tls
-            .map_err(|error| DownloadError::Transport(error.to_string()))?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let tls = tls::signed_by(roots).map_err(|error| DownloadError::Transport(error.to_string()))?;
         let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
             .dns_resolver(Arc::new(host.dns.clone()))

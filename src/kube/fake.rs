@@ -92,9 +92,7 @@ impl Server {
     }
 
     pub async fn replying(leaf: &Leaf, reply: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Server {
-        #[expect(deprecated, reason = "the provider that the product uses")]
-        let builder =
-            rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let builder = rustls::ServerConfig::builder_with_provider(super::tls::provider());
         let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let config = builder.with_single_cert(
             vec![leaf.certificate.der().clone()],

@@ -7,7 +7,7 @@ mod events;
 pub mod fake;
 mod kubeconfig;
 mod node;
-mod tls;
+pub mod tls;
 
 pub use client::{Client, Credentials};
 pub use error::KubeError;

@@ -1,14 +1,15 @@
-//! Which servers to trust, and what certificates say.
+//! Which servers to trust, and what certificates say. Every TLS client of both programs is set up here.
 
 use std::sync::Arc;
 
+use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::client::{WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::KubeError;
@@ -26,7 +27,7 @@ pub fn certificates(pem: &[u8]) -> Vec<Certificate> {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+    hex::encode(digest(&SHA256, bytes))
 }
 
 impl Certificate {
@@ -68,32 +69,56 @@ pub enum Trust {
 }
 
 #[derive(Debug)]
+enum Rule {
+    Any,
+    SignedBy { roots: RootCertStore, name: Option<ServerName<'static>> },
+    Fingerprint([u8; 32]),
+}
+
+#[derive(Debug)]
 struct Verifier {
-    roots: Option<RootCertStore>,
-    name: Option<ServerName<'static>>,
+    rule: Rule,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-pub(super) fn config(trust: &Trust, identity_pem: Option<&[u8]>) -> Result<ClientConfig, KubeError> {
+pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring keeps the binary small; it lacks only post-quantum key exchange")]
-    let provider = Arc::new(crypto::ring::default_provider());
-    let algorithms = provider.signature_verification_algorithms;
-    let mut verifier = Verifier { roots: None, name: None, algorithms };
-    if let Trust::Authorities { roots, name } = trust {
-        verifier
-            .roots
-            .insert(RootCertStore::empty())
-            .add_parsable_certificates(roots.iter().map(|root| root.0.clone()));
-        verifier.name = name
-            .map(ServerName::try_from)
-            .transpose()
-            .map_err(|error| KubeError::malformed("the server's name", error))?;
-    }
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder
-        .map_err(|error| KubeError::malformed("TLS", error))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
+    Arc::new(crypto::ring::default_provider())
+}
+
+fn builder(rule: Rule) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, rustls::Error> {
+    let provider = provider();
+    let verifier = Verifier { rule, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
+}
+
+/// Says how many it found in the text.
+pub fn add_roots(roots: &mut RootCertStore, pem: &str) -> usize {
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()).0
+}
+
+pub fn signed_by(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
+    Ok(builder(Rule::SignedBy { roots, name: None })?.with_no_client_auth())
+}
+
+/// Trusts the one certificate with this SHA-256, whatever its names and dates.
+pub fn pinned(fingerprint: [u8; 32]) -> Result<ClientConfig, rustls::Error> {
+    Ok(builder(Rule::Fingerprint(fingerprint))?.with_no_client_auth())
+}
+
+pub(super) fn config(trust: &Trust, identity_pem: Option<&[u8]>) -> Result<ClientConfig, KubeError> {
+    let rule = match trust {
+        Trust::Unverified => Rule::Any,
+        Trust::Authorities { roots: authorities, name } => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(authorities.iter().map(|root| root.0.clone()));
+            let name = name.map(ServerName::try_from).transpose();
+            let name = name.map_err(|error| KubeError::malformed("the server's name", error))?;
+            Rule::SignedBy { roots, name }
+        }
+    };
+    let builder = builder(rule).map_err(|error| KubeError::malformed("TLS", error))?;
     let Some(pem) = identity_pem else { return Ok(builder.with_no_client_auth()) };
     let key = PrivateKeyDer::from_pem_slice(pem)
         .map_err(|_| KubeError::malformed("the client key", "it is missing or damaged"))?;
@@ -112,10 +137,15 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let leaf = ParsedCertificate::try_from(leaf)?;
-            verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, now, self.algorithms.all)?;
-            verify_server_name(&leaf, self.name.as_ref().unwrap_or(dialled))?;
+        match &self.rule {
+            Rule::Any => {}
+            Rule::SignedBy { roots, name } => {
+                let (leaf, algorithms) = (ParsedCertificate::try_from(leaf)?, self.algorithms.all);
+                verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, now, algorithms)?;
+                verify_server_name(&leaf, name.as_ref().unwrap_or(dialled))?;
+            }
+            Rule::Fingerprint(pin) if digest(&SHA256, leaf).as_ref() == pin => {}
+            Rule::Fingerprint(_) => return Err(CertificateError::ApplicationVerificationFailure.into()),
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -147,5 +177,39 @@ impl ServerCertVerifier for Verifier {
 pub async fn shake_hands(stream: tokio::net::TcpStream, server: std::net::IpAddr) {
     if let Ok(config) = config(&Trust::Unverified, None) {
         let _ = tokio_rustls::TlsConnector::from(Arc::new(config)).connect(server.into(), stream).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kube::fake::{Authority, Leaf, Server};
+
+    async fn accepts(config: Result<ClientConfig, rustls::Error>, leaf: &Leaf) -> bool {
+        let address = Server::start(leaf, |_| (200, "")).await.address;
+        let stream = tokio::net::TcpStream::connect(address).await.unwrap();
+        let connector = tokio_rustls::TlsConnector::from(Arc::new(config.unwrap()));
+        connector.connect(address.ip().into(), stream).await.is_ok()
+    }
+
+    #[tokio::test]
+    async fn a_ca_vouches_only_for_its_own_valid_certificates_of_the_dialled_name() {
+        let (ca, mut roots) = (Authority::new("ca", None), RootCertStore::empty());
+        assert!(!accepts(signed_by(roots.clone()), &ca.issue("127.0.0.1")).await);
+        assert_eq!(add_roots(&mut roots, &ca.pem()), 1);
+        assert!(accepts(signed_by(roots.clone()), &ca.issue("127.0.0.1")).await);
+        let foreign = Authority::new("ca", None).issue("127.0.0.1");
+        for leaf in [foreign, ca.issue("other.test"), ca.issue_for_years("127.0.0.1", 2000..2001)] {
+            assert!(!accepts(signed_by(roots.clone()), &leaf).await);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_fingerprint_stands_for_one_certificate_under_any_name() {
+        let ca = Authority::new("ca", None);
+        let leaf = ca.issue("other.test");
+        let fingerprint: [u8; 32] = digest(&SHA256, leaf.certificate.der()).as_ref().try_into().unwrap();
+        assert!(accepts(pinned(fingerprint), &leaf).await);
+        assert!(!accepts(pinned(fingerprint), &ca.issue("127.0.0.1")).await);
     }
 }

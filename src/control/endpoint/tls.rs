@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
+
+use crate::kube::tls::provider;
 
 const LARGEST_FILE: u64 = 1 << 20;
 const RECHECK: Duration = Duration::from_secs(1);
@@ -24,11 +25,6 @@ pub enum TlsError {
     NoKey(PathBuf),
     #[error("the certificate and the key cannot be used together: {0}")]
     Unusable(#[from] rustls::Error),
-}
-
-fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "the agent and the endpoint share one provider")]
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn read_pem(path: &Path) -> Result<Vec<u8>, TlsError> {

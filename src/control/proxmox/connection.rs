@@ -4,16 +4,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::Api;
-use super::tls::{self, Fingerprint};
 use crate::config::Server;
 use crate::faults::Secret;
+use crate::host::Files;
+use crate::host::download::system_authorities;
+use crate::kube::tls;
 
 /// The variable that Terraform's Proxmox provider reads, too.
 const TOKEN_VARIABLE: &str = "PROXMOX_VE_API_TOKEN";
 const PORT: u16 = 8006;
 const LARGEST_FILE: u64 = 1 << 20;
-const SYSTEM_AUTHORITIES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
 #[derive(clap::Args)]
 #[group(id = "proxmox-connection")]
@@ -29,7 +29,8 @@ pub struct Arguments {
     proxmox_ca_file: Option<PathBuf>,
     /// Trust only the certificate with this SHA-256 fingerprint
     #[arg(long, value_name = "SHA256", requires = "proxmox", conflicts_with = "proxmox_ca_file")]
-    proxmox_fingerprint: Option<Fingerprint>,
+    #[arg(value_parser = fingerprint)]
+    proxmox_fingerprint: Option<[u8; 32]>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +55,19 @@ fn server(text: &str) -> Result<Server, String> {
     Ok(server.with_port(server.port.unwrap_or(PORT)))
 }
 
+fn fingerprint(text: &str) -> Result<[u8; 32], &'static str> {
+    let bytes = hex::decode(text.trim().replace(':', "")).ok().and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or("expected 64 hexadecimal digits, with or without colons")
+}
+
+fn signed_by(pem: &str, source: &str) -> Result<rustls::ClientConfig, ConnectionError> {
+    let mut roots = rustls::RootCertStore::empty();
+    if tls::add_roots(&mut roots, pem) == 0 {
+        return Err(ConnectionError::NoAuthority(source.to_owned()));
+    }
+    Ok(tls::signed_by(roots)?)
+}
+
 impl Arguments {
     /// `None` without `--proxmox`.
     pub fn api(&self) -> Result<Option<Api>, ConnectionError> {
@@ -64,11 +78,8 @@ impl Arguments {
         };
         let tls = match (self.proxmox_fingerprint, &self.proxmox_ca_file) {
             (Some(fingerprint), _) => tls::pinned(fingerprint)?,
-            (None, Some(path)) => tls::signed_by(&read(path)?, &path.display().to_string())?,
-            (None, None) => {
-                let bundle = SYSTEM_AUTHORITIES.iter().find_map(|path| read(path.as_ref()).ok());
-                tls::signed_by(&bundle.unwrap_or_default(), "the system's store")?
-            }
+            (None, Some(path)) => signed_by(&read(path)?, &path.display().to_string())?,
+            (None, None) => signed_by(&system_authorities(&Files::new("/".into())), "the system's store")?,
         };
         Ok(Some(Api::new(server.to_string(), token, tls)?))
     }

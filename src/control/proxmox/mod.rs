@@ -2,7 +2,6 @@
 
 mod api;
 mod connection;
-mod tls;
 mod vms;
 
 pub use api::{Api, ProxmoxError};
