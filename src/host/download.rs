@@ -8,7 +8,7 @@ use std::time::Duration;
 use ring::digest::{Context, SHA256};
 
 use super::{Files, Host, HostError};
-use crate::kube::tls;
+use crate::kube::{body_up_to, tls};
 
 const LARGEST_DOWNLOAD: u64 = 2 << 30;
 const LARGEST_TEXT: usize = 1 << 20;
@@ -108,13 +108,7 @@ impl Downloader {
     }
 
     pub async fn text(&self, url: &str) -> Result<String, DownloadError> {
-        let (mut response, mut bytes) = (self.get(url).await?, Vec::new());
-        while let Some(chunk) = response.chunk().await? {
-            bytes.extend(chunk);
-            if bytes.len() > LARGEST_TEXT {
-                return Err(DownloadError::TooLarge);
-            }
-        }
+        let bytes = body_up_to(self.get(url).await?, LARGEST_TEXT).await?.ok_or(DownloadError::TooLarge)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 

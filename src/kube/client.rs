@@ -157,7 +157,11 @@ impl Client {
         let mut response =
             self.send(self.http.get(url), Duration::from_secs(WATCH_SECONDS) + REQUEST_LIMIT).await?;
         let mut pending = Vec::new();
-        while read_chunk(&mut response, &mut pending).await? {
+        while let Some(chunk) = response.chunk().await? {
+            pending.extend(chunk);
+            if pending.len() > LARGEST_BODY {
+                return Err(KubeError::TooLarge);
+            }
             while let Some(end) = memchr::memchr(b'\n', &pending) {
                 let event: Event = serde_json::from_slice(&pending[..end])
                     .map_err(|_| KubeError::malformed("the watch", "it ended in an error"))?;
@@ -175,14 +179,18 @@ fn parse<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T, KubeError> {
         .map_err(|_| KubeError::malformed(path, "the answer is not the expected JSON"))
 }
 
-async fn read_chunk(response: &mut Response, into: &mut Vec<u8>) -> Result<bool, KubeError> {
-    let Some(chunk) = response.chunk().await? else { return Ok(false) };
-    into.extend(chunk);
-    if into.len() > LARGEST_BODY { Err(KubeError::TooLarge) } else { Ok(true) }
+async fn read_body(response: Response) -> Result<Vec<u8>, KubeError> {
+    body_up_to(response, LARGEST_BODY).await?.ok_or(KubeError::TooLarge)
 }
 
-async fn read_body(mut response: Response) -> Result<Vec<u8>, KubeError> {
+/// `None` as soon as it has more than `limit` bytes.
+pub async fn body_up_to(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
     let mut body = Vec::new();
-    while read_chunk(&mut response, &mut body).await? {}
-    Ok(body)
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > limit {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(body))
 }

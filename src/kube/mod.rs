@@ -9,7 +9,7 @@ mod kubeconfig;
 mod node;
 pub mod tls;
 
-pub use client::{Client, Credentials};
+pub use client::{Client, Credentials, body_up_to};
 pub use error::KubeError;
 pub use events::NodeEvent;
 pub use kubeconfig::{Kubeconfig, Pem};

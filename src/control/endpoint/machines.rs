@@ -14,6 +14,7 @@ use crate::cli::output::{Exit, Output};
 use crate::faults::printable;
 use crate::host::Host;
 use crate::host::download::{DownloadError, Route};
+use crate::kube::body_up_to;
 
 const LARGEST_ANSWER: usize = 1 << 30;
 
@@ -97,19 +98,14 @@ async fn fetch(arguments: &MachinesArguments) -> Result<Vec<Value>, ListError> {
     url.set_path(&format!("{}/v1/machines", url.path().trim_end_matches('/')));
     url.set_query(Some("contact=true"));
     let token = tokens::read(&arguments.token_file)?;
-    let mut response =
-        client(arguments.ca_file.as_deref())?.get(url).bearer_auth(token.expose()).send().await?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend_from_slice(&chunk);
-        if body.len() > LARGEST_ANSWER {
-            return Err(ListError::Nonsense("it is larger than 1 GiB".to_owned()));
-        }
-    }
-    if !response.status().is_success() {
+    let response = client(arguments.ca_file.as_deref())?.get(url).bearer_auth(token.expose()).send().await?;
+    let status = response.status();
+    let body = body_up_to(response, LARGEST_ANSWER).await?;
+    let body = body.ok_or_else(|| ListError::Nonsense("it is larger than 1 GiB".to_owned()))?;
+    if !status.is_success() {
         let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
         let reason = problem["error"].as_str().unwrap_or("is this a control endpoint?");
-        return Err(ListError::Refused(response.status(), reason.to_owned()));
+        return Err(ListError::Refused(status, reason.to_owned()));
     }
     serde_json::from_slice(&body).map_err(|error| ListError::Nonsense(error.to_string()))
 }

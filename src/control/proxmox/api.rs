@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::faults::{Secret, printable};
 use crate::host::Files;
 use crate::host::dns::Dns;
-use crate::kube::KubeError;
+use crate::kube::{KubeError, body_up_to};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// Proxmox gives a guest agent 3 s for a ping and 5 s for each command, and a file takes three.
@@ -92,20 +92,14 @@ impl Api {
         }
         let malformed = || ProxmoxError::Malformed(path.to_owned());
         let request = self.http.get(format!("{}/api2/json{path}", self.base));
-        let mut response =
+        let response =
             request.header("authorization", format!("PVEAPIToken={}", self.token.expose())).send().await?;
         let status = response.status();
         let reason = match response.extensions().get::<ReasonPhrase>() {
             Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
             None => status.canonical_reason().unwrap_or_default().to_owned(),
         };
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend(chunk);
-            if body.len() > LARGEST_BODY {
-                return Err(malformed());
-            }
-        }
+        let body = body_up_to(response, LARGEST_BODY).await?.ok_or_else(malformed)?;
         if !status.is_success() {
             return Err(refusal(status.as_u16(), &reason, &body));
         }

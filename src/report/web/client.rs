@@ -11,7 +11,7 @@ use crate::config::Layer;
 use crate::faults::{MASK, Secret};
 use crate::host::download::DownloadError;
 use crate::host::{Files, Host};
-use crate::kube::KubeError;
+use crate::kube::{KubeError, body_up_to};
 
 const LONGEST_TOKEN: usize = 8 << 10;
 const LONGEST_ANSWER: usize = 4 << 10;
@@ -124,13 +124,6 @@ fn retry_after(response: &Response) -> Option<Duration> {
     text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
-async fn short_json(mut response: Response) -> Option<Value> {
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.ok()? {
-        if bytes.len() + chunk.len() > LONGEST_ANSWER {
-            return None;
-        }
-        bytes.extend(chunk);
-    }
-    serde_json::from_slice(&bytes).ok()
+async fn short_json(response: Response) -> Option<Value> {
+    serde_json::from_slice(&body_up_to(response, LONGEST_ANSWER).await.ok()??).ok()
 }
