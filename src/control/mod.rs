@@ -5,7 +5,10 @@ mod names;
 mod proxmox;
 mod readers;
 
+use std::io::{self, Read};
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::{Parser, Subcommand};
 
@@ -46,4 +49,14 @@ pub fn control_main() -> ExitCode {
             Command::Machines(arguments) => endpoint::machines(&arguments, out).await,
         }
     })
+}
+
+/// Unlike the agent's reads, it waits for a pipe, such as a shell's `<(...)`.
+fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

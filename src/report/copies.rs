@@ -7,8 +7,7 @@ use crate::host::{Files, HostError, PUBLIC};
 
 /// The one directory that a confined guest agent may read.
 const CONFINED_DIR: &str = "/var/log/qemu-ga";
-
-const MIRROR: &str = "/var/log/qemu-ga/joinagent.json";
+pub const MIRROR: &str = "/var/log/qemu-ga/joinagent.json";
 
 /// An earlier run's verdict must not pass for this one's.
 pub fn remove_mirror(files: &Files) {

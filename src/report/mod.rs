@@ -21,7 +21,7 @@ use std::rc::Rc;
 use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::sync::watch;
 
-pub use copies::remove_mirror;
+pub use copies::{MIRROR, remove_mirror};
 pub use feed::Feed;
 pub use journal::start_logging;
 

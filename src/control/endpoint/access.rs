@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use axum::http::{HeaderMap, Method, StatusCode, header};
@@ -10,6 +10,7 @@ use ring::hmac;
 
 use super::problem::Problem;
 use super::tokens;
+use crate::control::lock;
 use crate::faults::Secret;
 
 pub const COOKIE: &str = "joinagent-session";
@@ -61,28 +62,24 @@ impl Access {
 
     /// Returns the value of the new session's cookie.
     pub fn sign_in(&self) -> io::Result<String> {
-        let (id, mut sessions) = (tokens::random()?, self.sessions());
+        let (id, mut sessions) = (tokens::random()?, lock(&self.sessions));
         sessions.truncate(MOST_SESSIONS - 1);
         sessions.push_front((hmac::sign(&self.key, id.as_bytes()), Instant::now()));
         Ok(id)
     }
 
     pub fn sign_out(&self, headers: &HeaderMap) {
-        self.sessions().retain(|(tag, _)| !session_ids(headers).any(|id| self.matches(id, tag)));
+        lock(&self.sessions).retain(|(tag, _)| !session_ids(headers).any(|id| self.matches(id, tag)));
     }
 
     pub fn is_signed_in(&self, headers: &HeaderMap) -> bool {
-        let mut sessions = self.sessions();
+        let mut sessions = lock(&self.sessions);
         sessions.retain(|(_, began)| began.elapsed() < SESSION_LIFE);
         session_ids(headers).any(|id| sessions.iter().any(|(tag, _)| self.matches(id, tag)))
     }
 
     fn matches(&self, secret: &str, tag: &hmac::Tag) -> bool {
         hmac::verify(&self.key, secret.as_bytes(), tag.as_ref()).is_ok()
-    }
-
-    fn sessions(&self) -> MutexGuard<'_, VecDeque<(hmac::Tag, Instant)>> {
-        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -64,8 +64,10 @@ impl<'a> Intake<'a> {
             add_machine: transaction.prepare("INSERT INTO machines VALUES (NULL, ?1, 0, 0, '[]')")?,
             add_report: transaction
                 .prepare("INSERT INTO reports VALUES (NULL, ?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING")?,
-            drop_if_other: transaction.prepare("DELETE FROM reports WHERE machine = ?1 AND run = ?2 AND sequence = ?3 AND document != ?4")?,
-update_machine: transaction
+            drop_if_other: transaction.prepare(
+                "DELETE FROM reports WHERE machine = ?1 AND run = ?2 AND sequence = ?3 AND document != ?4",
+            )?,
+            update_machine: transaction
                 .prepare("UPDATE machines SET heard = ?2, latest = ?3, runs = ?4 WHERE id = ?1")?,
             trim_history: transaction.prepare(
                 "DELETE FROM reports WHERE id IN

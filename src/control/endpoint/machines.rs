@@ -9,8 +9,8 @@ use url::Url;
 use super::claim::Claim;
 use super::fleet::{STATES, Sighting, Standing, roughly};
 use super::tokens::{self, TokenError};
-
 use crate::cli::output::{Exit, Output};
+use crate::config::is_loopback;
 use crate::faults::printable;
 use crate::host::Host;
 use crate::host::download::{DownloadError, Route};
@@ -87,12 +87,8 @@ fn client(ca_file: Option<&Path>) -> Result<reqwest::Client, ListError> {
 
 async fn fetch(arguments: &MachinesArguments) -> Result<Vec<Value>, ListError> {
     let mut url = arguments.url.clone();
-    let is_loopback = url.host().is_some_and(|host| match host {
-        url::Host::Domain(name) => name == "localhost",
-        url::Host::Ipv4(address) => address.is_loopback(),
-        url::Host::Ipv6(address) => address.is_loopback(),
-    });
-    if url.scheme() != "https" && !(url.scheme() == "http" && (is_loopback || arguments.plain_http)) {
+    let may_be_plain = arguments.plain_http || is_loopback(url.as_str());
+    if url.scheme() != "https" && !(url.scheme() == "http" && may_be_plain) {
         return Err(ListError::Unprotected);
     }
     url.set_path(&format!("{}/v1/machines", url.path().trim_end_matches('/')));

@@ -1,7 +1,7 @@
 //! The thread that owns the database, and keeps the fleet in memory in step with it.
 
 use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::database::{Database, MOST_EXPIRED_AT_ONCE};
 use super::fleet::{Fleet, Time};
 use super::intake::{self, Receipt, Report};
+use crate::control::lock;
 
 const LARGEST_BATCH: usize = 128;
 
@@ -53,10 +54,6 @@ struct Worker {
 pub struct Limits {
     pub reports_per_machine: u32,
     pub mib: u32,
-}
-
-fn lock(fleet: &Mutex<Fleet>) -> MutexGuard<'_, Fleet> {
-    fleet.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Store {

@@ -1,7 +1,6 @@
 //! The endpoint's certificate, which is read again when it has been renewed.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +9,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
+use crate::control::read_up_to;
 use crate::kube::tls::provider;
 
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: usize = 1 << 20;
 const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -28,9 +28,7 @@ pub enum TlsError {
 }
 
 fn read_pem(path: &Path) -> Result<Vec<u8>, TlsError> {
-    let mut pem = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut pem));
-    read.map_err(|error| TlsError::Unreadable(path.into(), error))?;
+    let pem = read_up_to(path, LARGEST_FILE).map_err(|error| TlsError::Unreadable(path.into(), error))?;
     Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
 }
 

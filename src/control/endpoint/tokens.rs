@@ -1,13 +1,14 @@
 //! Token files.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use ring::rand::SystemRandom;
 
 use crate::config::Layer;
+use crate::control::read_up_to;
 use crate::faults::Secret;
 use crate::host::PRIVATE;
 
@@ -33,9 +34,7 @@ pub fn random() -> io::Result<String> {
 }
 
 pub fn read(path: &Path) -> Result<Secret, TokenError> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| TokenError::Unreadable(path.into(), error))?;
+    let bytes = read_up_to(path, LARGEST_FILE + 1).map_err(|error| TokenError::Unreadable(path.into(), error))?;
     let decoded = Layer::decode("the token", &bytes).ok().filter(|_| bytes.len() <= LARGEST_FILE);
     match decoded.as_ref().map(|decoded| decoded.text.trim()) {
         Some("") => Err(TokenError::Empty(path.into())),

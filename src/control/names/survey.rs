@@ -1,7 +1,7 @@
 //! Reads the inventory in rounds. Guests can bring a round forward, and cause no request of their own.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::inventory::Inventory;
 use super::{Memory, Refusal, Uuid};
+use crate::control::lock;
 use crate::control::proxmox::{Api, Config, Listed, ProxmoxError};
 
 /// With no guest asking. A VM has to be seen while it lives, or its name can never be released.
@@ -31,10 +32,6 @@ pub struct Survey {
     asked: Mutex<BTreeSet<Uuid>>,
     demand: Notify,
     latest: watch::Sender<Option<Round>>,
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Survey {

@@ -1,10 +1,10 @@
 //! Where Proxmox is, and how each side knows the other.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::Api;
 use crate::config::Server;
+use crate::control::read_up_to;
 use crate::faults::Secret;
 use crate::host::Files;
 use crate::host::download::system_authorities;
@@ -13,7 +13,7 @@ use crate::kube::tls;
 /// The variable that Terraform's Proxmox provider reads, too.
 const TOKEN_VARIABLE: &str = "PROXMOX_VE_API_TOKEN";
 const PORT: u16 = 8006;
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: usize = 1 << 20;
 
 #[derive(clap::Args)]
 #[group(id = "proxmox-connection")]
@@ -86,9 +86,8 @@ impl Arguments {
 }
 
 fn read(path: &Path) -> Result<String, ConnectionError> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
-    read.map_err(|error| ConnectionError::File(path.display().to_string(), error))?;
+    let bytes = read_up_to(path, LARGEST_FILE);
+    let bytes = bytes.map_err(|error| ConnectionError::File(path.display().to_string(), error))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

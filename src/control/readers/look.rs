@@ -2,13 +2,12 @@
 
 use super::document::Document;
 use super::{Channel, Obstacle};
-use crate::report::status_file;
+use crate::report::{MIRROR, status_file};
 
 const SOCKETS: &str = "/proc/net/unix";
 const AGENT_SOCKET: &str = "/run/joinagent/socket";
 /// The flag of a socket that listens, as opposed to one of its connections.
 const LISTENING: &str = "00010000";
-const MIRROR: &str = "/var/log/qemu-ga/joinagent.json";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const LARGEST_SOCKET_TABLE: usize = 8 << 20;
 /// Well above this version's own limit, for the sake of later ones.
