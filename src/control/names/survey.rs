@@ -9,9 +9,10 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::inventory::Inventory;
-use super::{Memory, Refusal, Uuid};
+use super::{Memory, MemoryError, Refusal, Uuid};
 use crate::control::lock;
 use crate::control::proxmox::{Api, Config, Listed, ProxmoxError};
+use crate::faults::printable;
 
 /// With no guest asking. A VM has to be seen while it lives, or its name can never be released.
 const IDLE_PAUSE: Duration = Duration::from_secs(8);
@@ -34,6 +35,12 @@ pub struct Survey {
     latest: watch::Sender<Option<Round>>,
 }
 
+/// One line for the log. The names of nodes and certificates in it are the server's.
+fn trouble(read: Option<&ProxmoxError>, saved: Option<MemoryError>, inventory: &Inventory) -> Option<String> {
+    let text = read.map(ToString::to_string).or(saved.map(|error| error.to_string())).or(inventory.gap());
+    text.map(|text| printable(&text, 600))
+}
+
 impl Survey {
     pub fn new(memory: Memory, api: Api, pause: Duration) -> Survey {
         let (asked, demand, latest) = Default::default();
@@ -46,9 +53,7 @@ impl Survey {
             let began = Instant::now();
             let outcome = self.round(&mut inventory).await;
             let saved = lock(&self.memory).note(&inventory);
-            let trouble = (outcome.as_ref().err().map(ToString::to_string))
-                .or(saved.err().map(|error| error.to_string()))
-                .or(inventory.gap());
+            let trouble = trouble(outcome.as_ref().err(), saved.err(), &inventory);
             if logged.replace(trouble.clone()).as_ref() != Some(&trouble) {
                 match trouble {
                     Some(trouble) => tracing::warn!("inventory: {trouble}"),
@@ -114,5 +119,21 @@ impl Survey {
     /// The ids under which this UUID was ever seen.
     pub fn former_ids(&self, uuid: Uuid) -> Vec<u32> {
         lock(&self.memory).ids_of(uuid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nodes_name_cannot_add_a_line_to_the_log() {
+        let (mut inventory, node) = (Inventory::default(), "pve\nrelease granted".to_owned());
+        let listed = Listed { id: 100, node: node.clone(), ..Listed::default() };
+        inventory.relist(vec![listed], &[node].into(), &BTreeSet::new());
+        assert_eq!(
+            trouble(None, None, &inventory).unwrap(),
+            "VM 100 cannot be read: its node pve release granted is offline"
+        );
     }
 }
