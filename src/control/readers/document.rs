@@ -9,6 +9,8 @@ use crate::faults::{Code, Stage, printable};
 use crate::status::{Draft, Snapshot, State};
 
 const LONGEST_TEXT: usize = 1000;
+/// Twice an agent's longest list. Cutting a snapshot to size takes time by the square of its entries.
+const LONGEST_LIST: usize = 64;
 
 pub struct Document {
     /// What this version can make of it.
@@ -47,7 +49,7 @@ fn known<T: DeserializeOwned>(value: &Value) -> Option<T> {
 }
 
 fn each<T>(list: &Value, read: impl Fn(&Value) -> Option<T>) -> Vec<T> {
-    list.as_array().into_iter().flatten().filter_map(read).collect()
+    list.as_array().into_iter().flatten().filter_map(read).take(LONGEST_LIST).collect()
 }
 
 /// A state that this version does not know is taken for work in progress, and so never for a verdict.
@@ -108,5 +110,12 @@ mod tests {
         (draft.detail, draft.deadline_seconds) = (Some("probing".to_owned()), 600);
         let snapshot = Snapshot::from(draft);
         assert_eq!(Document::parse(snapshot.to_json().as_bytes()).unwrap().snapshot, snapshot);
+    }
+
+    #[test]
+    fn thousands_of_entries_do_not_hold_up_the_reader() {
+        let flood = json!({"state": "ready", "repairs": vec![json!({"code": "x"}); 9000]});
+        let document = Document::parse(flood.to_string().as_bytes()).unwrap();
+        assert_eq!((document.snapshot.repairs.len(), document.whole), (LONGEST_LIST, flood));
     }
 }
