@@ -4,6 +4,9 @@ use super::*;
 use crate::host::STATE_DIR;
 use crate::report::web::spool::PATH;
 
+/// As version 0.1.0 leaves it. Never make it anew: add one for each new format.
+const FORMAT_1: &str = include_str!("../../../../tests/fixtures/queue-format-1.jsonl");
+
 /// A machine that has left three reports on its disk, and an endpoint that is up from now on.
 async fn left_behind() -> (Bench, Server, String) {
     let bench = Bench::paced(QUICK);
@@ -45,6 +48,27 @@ async fn reports_outlive_a_restart_in_a_private_file() {
     assert_eq!((bench.scratch.mode(STATE_DIR), bench.scratch.mode(PATH)), (0o700, 0o600));
     deliver_after_restart(bench, "machine", &config).await;
     assert_eq!(sequences(&server), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_queue_of_the_first_format_opens_whole() {
+    let bench = Bench::new("");
+    bench.scratch.write(PATH, FORMAT_1);
+    let bench = bench.restart_as("4c4c4544-0042-3510-8057-b4c04f4e3732");
+    // Nothing is sent: the sinks do not run.
+    bench.configure(
+        "control: {url: 'https://control.example.com'}\n\
+         report: {webhooks: [{url: 'https://hooks.example.com/nodes'}]}",
+    );
+    let entries = bench.outbox().queue.borrow().undelivered().unwrap();
+    let saved = FORMAT_1.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["document"].take());
+    assert_eq!(Vec::from_iter(saved), Vec::from_iter(entries.iter().map(|it| &*it.document)));
+    assert_eq!(Vec::from_iter(entries.iter().map(|it| it.is_milestone)), [true, false, true]);
+    let served = |key: String| Vec::from_iter(entries.iter().map(|it| it.done.contains(&key)));
+    assert_eq!(
+        Vec::from_iter(bench.outbox().destinations.borrow().iter().map(|it| served(it.key()))),
+        [[true, false, false], [false, true, false]]
+    );
 }
 
 #[tokio::test]
