@@ -34,7 +34,8 @@ pub fn random() -> io::Result<String> {
 }
 
 pub fn read(path: &Path) -> Result<Secret, TokenError> {
-    let bytes = read_up_to(path, LARGEST_FILE + 1).map_err(|error| TokenError::Unreadable(path.into(), error))?;
+    let bytes =
+        read_up_to(path, LARGEST_FILE + 1).map_err(|error| TokenError::Unreadable(path.into(), error))?;
     let decoded = Layer::decode("the token", &bytes).ok().filter(|_| bytes.len() <= LARGEST_FILE);
     match decoded.as_ref().map(|decoded| decoded.text.trim()) {
         Some("") => Err(TokenError::Empty(path.into())),
