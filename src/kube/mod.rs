@@ -7,9 +7,9 @@ mod events;
 pub mod fake;
 mod kubeconfig;
 mod node;
-mod tls;
+pub mod tls;
 
-pub use client::{Client, Credentials};
+pub use client::{Client, Credentials, body_up_to};
 pub use error::KubeError;
 pub use events::NodeEvent;
 pub use kubeconfig::{Kubeconfig, Pem};

@@ -9,11 +9,12 @@ use url::Url;
 use super::claim::Claim;
 use super::fleet::{STATES, Sighting, Standing, roughly};
 use super::tokens::{self, TokenError};
-
 use crate::cli::output::{Exit, Output};
+use crate::config::is_loopback;
 use crate::faults::printable;
 use crate::host::Host;
 use crate::host::download::{DownloadError, Route};
+use crate::kube::body_up_to;
 
 const LARGEST_ANSWER: usize = 1 << 30;
 
@@ -86,30 +87,21 @@ fn client(ca_file: Option<&Path>) -> Result<reqwest::Client, ListError> {
 
 async fn fetch(arguments: &MachinesArguments) -> Result<Vec<Value>, ListError> {
     let mut url = arguments.url.clone();
-    let is_loopback = url.host().is_some_and(|host| match host {
-        url::Host::Domain(name) => name == "localhost",
-        url::Host::Ipv4(address) => address.is_loopback(),
-        url::Host::Ipv6(address) => address.is_loopback(),
-    });
-    if url.scheme() != "https" && !(url.scheme() == "http" && (is_loopback || arguments.plain_http)) {
+    let may_be_plain = arguments.plain_http || is_loopback(url.as_str());
+    if url.scheme() != "https" && !(url.scheme() == "http" && may_be_plain) {
         return Err(ListError::Unprotected);
     }
     url.set_path(&format!("{}/v1/machines", url.path().trim_end_matches('/')));
     url.set_query(Some("contact=true"));
     let token = tokens::read(&arguments.token_file)?;
-    let mut response =
-        client(arguments.ca_file.as_deref())?.get(url).bearer_auth(token.expose()).send().await?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend_from_slice(&chunk);
-        if body.len() > LARGEST_ANSWER {
-            return Err(ListError::Nonsense("it is larger than 1 GiB".to_owned()));
-        }
-    }
-    if !response.status().is_success() {
+    let response = client(arguments.ca_file.as_deref())?.get(url).bearer_auth(token.expose()).send().await?;
+    let status = response.status();
+    let body = body_up_to(response, LARGEST_ANSWER).await?;
+    let body = body.ok_or_else(|| ListError::Nonsense("it is larger than 1 GiB".to_owned()))?;
+    if !status.is_success() {
         let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
         let reason = problem["error"].as_str().unwrap_or("is this a control endpoint?");
-        return Err(ListError::Refused(response.status(), reason.to_owned()));
+        return Err(ListError::Refused(status, reason.to_owned()));
     }
     serde_json::from_slice(&body).map_err(|error| ListError::Nonsense(error.to_string()))
 }

@@ -1,17 +1,18 @@
 //! The endpoint's certificate, which is read again when it has been renewed.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
-const LARGEST_FILE: u64 = 1 << 20;
+use crate::control::read_up_to;
+use crate::kube::tls::provider;
+
+const LARGEST_FILE: usize = 1 << 20;
 const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -26,15 +27,8 @@ pub enum TlsError {
     Unusable(#[from] rustls::Error),
 }
 
-fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "the agent and the endpoint share one provider")]
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 fn read_pem(path: &Path) -> Result<Vec<u8>, TlsError> {
-    let mut pem = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut pem));
-    read.map_err(|error| TlsError::Unreadable(path.into(), error))?;
+    let pem = read_up_to(path, LARGEST_FILE).map_err(|error| TlsError::Unreadable(path.into(), error))?;
     Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
 }
 
