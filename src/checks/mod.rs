@@ -17,6 +17,7 @@ mod testing;
 pub use hostname::{CLOUD_INIT_DROP_IN, static_host_name};
 
 pub use runner::{Check, Finding, Mode, Observation, Report, Trouble, run};
+pub use runtime::ask_ahead;
 pub use runtime::registries::renew_logins;
 
 use crate::faults::Stage;

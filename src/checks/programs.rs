@@ -69,7 +69,9 @@ impl Check for Programs {
                 Finding::fault(fault)
             }]);
         }
-        let (local, server) = tokio::join!(job.version_of(kubelet), server_version(job));
+        let needs_kubeadm = job.is_kubeadm() && job.phase != Phase::Joined;
+        let kubeadm = async { if needs_kubeadm { Some(job.version_of("kubeadm").await) } else { None } };
+        let (local, kubeadm, server) = tokio::join!(job.version_of(kubelet), kubeadm, server_version(job));
         let local = local?;
         let mut findings: Vec<Finding> = server
             .as_ref()
@@ -77,10 +79,7 @@ impl Check for Programs {
             .map(Finding::fault)
             .into_iter()
             .collect();
-        if !job.is_kubeadm() || job.phase == Phase::Joined {
-            return Ok(findings);
-        }
-        let kubeadm = job.version_of("kubeadm").await?;
+        let Some(kubeadm) = kubeadm.transpose()? else { return Ok(findings) };
         if let Some(server) = server.filter(|server| server.minor != kubeadm.minor && findings.is_empty()) {
             let summary = format!("kubeadm v{kubeadm} is not of the cluster's minor version, v{server}");
             findings.push(Finding::warning(Fault::new(Code::VersionSkew, summary)));

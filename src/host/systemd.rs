@@ -3,16 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use futures_util::StreamExt;
 use futures_util::stream::{LocalBoxStream, select_all};
+use futures_util::{FutureExt, StreamExt};
 use zbus::{Connection, DynamicType, MatchRule, Message, MessageStream, OwnedObjectPath, OwnedVariant};
 
 use super::HostError;
 
 const CALL_LIMIT: Duration = Duration::from_secs(25);
+const LOOK_ANYWAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unit {
@@ -24,6 +25,8 @@ pub struct Unit {
     pub has_job: bool,
     pub can_reload: bool,
     pub restarts: u32,
+    /// When its latest start began.
+    pub started: Option<SystemTime>,
     /// Its `Environment=` settings.
     pub environment: Vec<String>,
 }
@@ -87,14 +90,41 @@ impl dyn Systemd {
     /// Asks, and waits up to `limit` for the job to end. Returns the unit as it then is.
     pub async fn complete(&self, verb: Verb, name: &str, limit: Duration) -> Result<Unit, HostError> {
         self.ask(verb, name).await?;
+        self.settled(name, limit).await
+    }
+
+    /// The unit, once it has no job or has crashed, or after `limit`.
+    pub async fn settled(&self, name: &str, limit: Duration) -> Result<Unit, HostError> {
+        let mut changes = self.watch(name).await;
         let deadline = tokio::time::Instant::now() + limit;
         loop {
             let unit = self.unit(name).await?;
             if !unit.has_job || unit.has_crashed() || tokio::time::Instant::now() >= deadline {
                 return Ok(unit);
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            changes.next().await;
         }
+    }
+
+    /// Begin this before the first look at the unit, so that no change falls between the two.
+    pub async fn watch(&self, name: &str) -> UnitWatch {
+        UnitWatch(self.changes(&[name]).await.ok())
+    }
+}
+
+/// Asking systemd again and again takes its time from the very start that is being waited for.
+pub struct UnitWatch(Option<LocalBoxStream<'static, ()>>);
+
+impl UnitWatch {
+    /// Returns when the unit may have changed. The bus can lose a signal, or go away.
+    pub async fn next(&mut self) {
+        let Some(changes) = &mut self.0 else { return tokio::time::sleep(LOOK_ANYWAY / 4).await };
+        if let Ok(None) = tokio::time::timeout(LOOK_ANYWAY, changes.next()).await {
+            self.0 = None;
+            return;
+        }
+        // One change comes as several signals.
+        while let Some(Some(())) = changes.next().now_or_never() {}
     }
 }
 
@@ -205,6 +235,7 @@ impl Systemd for Bus {
         let job = all.remove("Job").and_then(|job| <(u32, OwnedObjectPath)>::try_from(job).ok());
         let can_reload =
             all.remove("CanReload").and_then(|value| bool::try_from(value).ok()).unwrap_or_default();
+        let started = all.remove("InactiveExitTimestamp").and_then(|value| u64::try_from(value).ok());
         let mut text =
             |key: &str| all.remove(key).and_then(|value| String::try_from(value).ok()).unwrap_or_default();
         let mut unit = Unit {
@@ -213,6 +244,9 @@ impl Systemd for Bus {
             sub: text("SubState"),
             file_state: text("UnitFileState"),
             can_reload,
+            started: started
+                .filter(|&it| it > 0)
+                .and_then(|it| SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(it))),
             has_job: job.is_some_and(|(id, _)| id != 0),
             ..Unit::default()
         };

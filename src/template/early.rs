@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::{Seal, TemplateError, hold, node_files};
 use crate::bootstrap::identity::MachineIdentity;
-use crate::checks::machine_id;
-use crate::cluster::{self, credentials};
-use crate::config::Settings;
+use crate::checks::{self, machine_id};
+use crate::cluster::{self, Job, credentials};
+use crate::config::{Distribution, Settings};
 use crate::daemon::saved::{Progress, Saved};
 use crate::faults::Code;
-use crate::host::{Files, PRIVATE, kernel};
+use crate::host::{Files, Host, PRIVATE, kernel};
 use crate::platform::{self, config_files::Layers};
 use crate::status::Repair;
 
@@ -44,6 +44,15 @@ pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
     }
     machine_id::record(files)?;
     Ok(done)
+}
+
+/// Lets the boot go on, and uses the time until the daemon starts.
+pub async fn give_head_start(host: &Host) {
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+    let job = Job::new(host, Settings::default(), Distribution::Kubeadm);
+    if job.program("kubeadm").is_some() && credentials::obstacles(&job).is_empty() {
+        checks::ask_ahead(&job).await;
+    }
 }
 
 /// A machine without a UUID is known by its NICs, whose driver udev may not have loaded yet.

@@ -17,6 +17,15 @@ use crate::cluster::Job;
 const CONTAINERD: &str = "containerd.service";
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 
+/// Asks what every join under kubeadm will ask. The programs are then in the page cache too.
+pub async fn ask_ahead(job: &Job) {
+    job.memory.is_head_start.set(true);
+    let _ = containerd_config::Config::load(job).await;
+    for program in ["kubelet", "kubeadm"] {
+        let _ = job.version_of(program).await;
+    }
+}
+
 /// The CRI socket that the configuration or an earlier join chose.
 fn chosen_socket(job: &Job) -> Option<String> {
     let configured = job.agent_setting("nodeRegistration")["criSocket"].as_str().map(str::to_owned);

@@ -8,7 +8,7 @@ use super::{CONTAINERD, CONTAINERD_SOCKET, chosen_socket};
 use crate::checks::{Check, Finding, Mode, Observation, Trouble};
 use crate::cluster::{Job, unit_trouble};
 use crate::faults::{Code, Fault};
-use crate::host::systemd::Verb;
+use crate::host::systemd::{Unit, Verb};
 
 /// The sockets among which kubeadm chooses, each with its unit.
 pub(super) const SOCKETS: [(&str, &str); 3] = [
@@ -25,10 +25,11 @@ pub(super) fn answers(job: &Job, socket: &str) -> bool {
 }
 
 /// A runtime makes its socket anew at each start, so a restart by hand counts too.
-fn awaits_restart(job: &Job, unit: &str, socket: &str) -> bool {
+/// It reads its settings seconds before that, so the unit's start has to be later as well.
+fn awaits_restart(job: &Job, name: &str, unit: &Unit, socket: &str) -> bool {
     let modified = |path: &str| job.host.files.locate(path).metadata().and_then(|it| it.modified()).ok();
-    modified(&Job::restart_note(unit))
-        .is_some_and(|noted| modified(socket).is_none_or(|started| started <= noted))
+    let started = modified(socket).map(|listening| unit.started.unwrap_or(listening).min(listening));
+    modified(&Job::restart_note(name)).is_some_and(|noted| started.is_none_or(|started| started <= noted))
 }
 
 /// The socket, and its unit where that is known.
@@ -69,10 +70,15 @@ impl Check for Service {
         let Some(name) = name else {
             return Ok(if answers(job, &socket) { Vec::new() } else { vec![Finding::fault(silent)] });
         };
-        let unit = job.host.systemd.unit(name).await?;
+        let mut unit = job.host.systemd.unit(name).await?;
+        // The boot is starting it, which is no fault.
+        if unit.has_job && mode == Mode::Join && !awaits_restart(job, name, &unit, &socket) {
+            (job.announce)(format!("waiting for {name} to start"));
+            unit = job.host.systemd.settled(name, START_LIMIT).await?;
+        }
         let remedy =
             format!("Start it and read its log: systemctl enable --now {name}; journalctl -b -u {name}");
-        let is_noted = awaits_restart(job, name, &socket);
+        let is_noted = awaits_restart(job, name, &unit, &socket);
         let finding = if unit.has_crashed() && !is_noted {
             let mut causes = unit_trouble(job, name, SystemTime::now() - Duration::from_secs(600)).await;
             let cause = causes.swap_remove(0);
@@ -112,7 +118,7 @@ impl Check for Service {
             systemd.reload().await?;
             done.push("enabled");
         }
-        if awaits_restart(job, name, &socket) {
+        if awaits_restart(job, name, &systemd.unit(name).await?, &socket) {
             systemd.complete(Verb::Restart, name, START_LIMIT).await?;
             files.remove(&Job::restart_note(name))?;
             done.push("restarted");
@@ -163,6 +169,36 @@ mod tests {
         note.set_modified(SystemTime::now() - Duration::from_secs(5)).unwrap();
         let _socket = listen(&scratch, CONTAINERD_SOCKET);
         assert_eq!(seen("runtime", &job).await, (vec![], vec![]));
+    }
+
+    #[tokio::test]
+    async fn a_start_that_began_before_the_edit_does_not_count() {
+        let scratch = Scratch::new();
+        scratch.unit(CONTAINERD, "active", "enabled");
+        let ago = |seconds| SystemTime::now() - Duration::from_secs(seconds);
+        scratch.fake.units.borrow_mut().get_mut(CONTAINERD).unwrap().started = Some(ago(9));
+        let job = Job::sample(&scratch, Distribution::Kubeadm, "");
+        job.note_restart(CONTAINERD).unwrap();
+        let note = std::fs::File::open(scratch.host.files.locate(&Job::restart_note(CONTAINERD))).unwrap();
+        note.set_modified(ago(5)).unwrap();
+        let _socket = listen(&scratch, CONTAINERD_SOCKET);
+        assert_eq!(seen("runtime", &job).await.0, [Code::RuntimeDown]);
+    }
+
+    #[tokio::test]
+    async fn a_runtime_that_the_boot_is_starting_is_waited_for_and_not_repaired() {
+        let scratch = Scratch::new();
+        scratch.unit(CONTAINERD, "activating", "enabled");
+        scratch.fake.units.borrow_mut().get_mut(CONTAINERD).unwrap().has_job = true;
+        let job = Job::sample(&scratch, Distribution::Kubeadm, "");
+        let boot = async {
+            tokio::task::yield_now().await;
+            scratch.unit(CONTAINERD, "active", "enabled");
+            listen(&scratch, CONTAINERD_SOCKET)
+        };
+        let (report, _socket) = tokio::join!(biased; check("runtime", &job, Mode::Join), boot);
+        assert!(report.faults.is_empty() && report.repairs.is_empty(), "{report:?}");
+        assert!(scratch.requests().is_empty());
     }
 
     #[tokio::test]

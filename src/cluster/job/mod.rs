@@ -1,5 +1,6 @@
 //! One pass's view of the machine and its settings. What it learns from outside, it learns once.
 
+mod head_start;
 mod programs;
 mod proxy;
 mod secrets;
@@ -40,6 +41,8 @@ pub struct Memory {
     pub bad_download: RefCell<Option<(String, Duration, Fault)>>,
     /// When the sandbox image was last looked for, and what was wrong.
     pub sandbox_image: Cell<Option<(Duration, Option<Fault>)>>,
+    /// In the early unit: programs are run for the daemon's sake.
+    pub is_head_start: Cell<bool>,
     /// Programs' output, by command line and the times of the files that it depends on.
     outputs: RefCell<BTreeMap<String, Remembered>>,
     holds: Rc<()>,

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use semver::Version;
 
-use super::Job;
+use super::{Job, head_start};
 use crate::faults::{Code, Fault};
 use crate::host::programs::{self, Program};
 use crate::host::{HostError, PRIVATE, RUN_DIR, kernel};
@@ -32,13 +32,24 @@ impl Job {
         let modified = |path: &String| files.locate(path).metadata().and_then(|it| it.modified()).ok();
         let times: Vec<_> = inputs.iter().chain([&path]).map(modified).collect();
         let key = format!("{path} {arguments:?}");
+        let command = format!("{key} {times:?}");
         // Checks that run side by side share one run.
         let output = {
             let mut outputs = self.memory.outputs.borrow_mut();
             outputs.retain(|command, (then, _)| *command != key || *then == times);
             outputs.entry(key).or_insert_with(|| (times, Rc::default())).1.clone()
         };
-        output.get_or_try_init(async || Program::new(files, &path, arguments)?.stdout().await).await.cloned()
+        let run = async || Program::new(files, &path, arguments)?.stdout().await;
+        let obtain = async || {
+            if self.memory.is_head_start.get() {
+                return head_start::give(files, &command, run).await;
+            }
+            match head_start::take(files, &command).await {
+                Some(output) => Ok(output),
+                None => run().await,
+            }
+        };
+        output.get_or_try_init(obtain).await.cloned()
     }
 
     pub async fn version_of(&self, name: &str) -> Result<Version, Fault> {

@@ -207,8 +207,9 @@ async fn run_kubeadm(job: &Job) -> Result<(), Outcome> {
 
 /// Ends only when the kubelet has died of a known cause, or has died twice.
 async fn kubelet_crash(job: &Job, since: SystemTime) -> Vec<Fault> {
+    let mut changes = job.host.systemd.watch(KUBELET).await;
     loop {
-        tokio::time::sleep(POLL).await;
+        changes.next().await;
         let Ok(unit) = job.host.systemd.unit(KUBELET).await else { continue };
         if !unit.has_crashed() && unit.restarts == 0 {
             continue;
