@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use super::{Check, Finding, Mode, Observation};
 use crate::cluster::Job;
 use crate::faults::{Code, Fault};
+use crate::host::Files;
 
 /// Flags that guides still recommend, each with the minor version that removed it.
 const REMOVED_FLAGS: [(&str, u64); 9] = [
@@ -20,6 +21,14 @@ const REMOVED_FLAGS: [(&str, u64); 9] = [
 ];
 
 pub struct KubeletSettings;
+
+/// The environment files of the kubelet's unit, each with its text less the comments.
+pub(super) fn environment_files(files: &Files) -> [(&'static str, String); 2] {
+    ["/etc/default/kubelet", "/etc/sysconfig/kubelet"].map(|path| {
+        let text = files.peek(path).unwrap_or_default();
+        (path, text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with(['#', ';'])).collect())
+    })
+}
 
 fn reserved_labels(job: &Job) -> Vec<String> {
     job.settings.node.labels.keys().filter(|key| key.is_reserved()).map(ToString::to_string).collect()
@@ -41,13 +50,8 @@ impl Check for KubeletSettings {
             && job.is_kubeadm()
             && let Ok(version) = job.version_of("kubelet").await
         {
-            for path in ["/etc/default/kubelet", "/etc/sysconfig/kubelet"] {
-                let text = job.host.files.peek(path).unwrap_or_default();
-                let flags: Vec<&str> = text
-                    .lines()
-                    .filter(|line| !line.trim_start().starts_with('#'))
-                    .flat_map(|line| line.split([' ', '=', '"', '\'']))
-                    .collect();
+            for (path, text) in environment_files(&job.host.files) {
+                let flags: Vec<&str> = text.split([' ', '\r', '\n', '=', '"', '\'']).collect();
                 for (flag, since) in REMOVED_FLAGS.iter().filter(|(flag, since)| {
                     version.minor >= *since && flags.contains(&format!("--{flag}").as_str())
                 }) {
@@ -92,7 +96,7 @@ mod tests {
         let job = Job::sample(&scratch, Distribution::Kubeadm, "");
         scratch.write(
             "/etc/default/kubelet",
-            "# --network-plugin=cni\nKUBELET_EXTRA_ARGS=--container-runtime-endpoint=x\n",
+            "# --network-plugin=cni\n; --log-file=a\nKUBELET_EXTRA_ARGS=--container-runtime-endpoint=x\n",
         );
         assert_eq!(seen("kubelet settings", &job).await.0, []);
         scratch.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=\"--container-runtime=remote\"\n");

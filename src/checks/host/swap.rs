@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 
+use crate::checks::kubelet_settings::environment_files;
 use crate::checks::{Check, Finding, Mode, Observation};
 use crate::cluster::Job;
 use crate::faults::{Code, Fault};
@@ -103,14 +104,13 @@ async fn make_lasting(job: &Job) -> Result<(), HostError> {
 
 /// Whether `--fail-swap-on=false` is among the kubelet's flags, wherever they come from.
 async fn flag_allows_swap(job: &Job) -> bool {
-    let files = ["/etc/default/kubelet", "/etc/sysconfig/kubelet", "/var/lib/kubelet/kubeadm-flags.env"];
-    let mut sources: Vec<String> = files.iter().filter_map(|path| job.host.files.peek(path)).collect();
+    let mut sources = Vec::from(environment_files(&job.host.files).map(|(_, text)| text));
+    sources.extend(job.host.files.peek("/var/lib/kubelet/kubeadm-flags.env"));
     sources.extend(job.host.systemd.unit(&job.layout.unit).await.unwrap_or_default().environment);
-    let allows = |line: &str| !line.trim_start().starts_with('#') && line.contains("fail-swap-on=false");
     // Here the flag is only ever named to turn it off.
     let is_passed_on =
         job.agent_setting("nodeRegistration")["kubeletExtraArgs"].to_string().contains("fail-swap-on");
-    is_passed_on || sources.iter().any(|text| text.lines().any(allows))
+    is_passed_on || sources.iter().any(|text| text.contains("fail-swap-on=false"))
 }
 
 #[async_trait(?Send)]

@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 
 use super::{CONTAINERD, uses_containerd};
-use crate::checks::{Check, Finding, Mode, Observation};
+use crate::checks::kubelet_settings::environment_files;
+use crate::checks::{Check, Finding, Mode, Observation, Trouble};
 use crate::cluster::{Job, Phase};
 use crate::faults::{Code, Fault};
 use crate::host::{HostError, PRIVATE, PUBLIC};
@@ -70,10 +71,9 @@ async fn inherited(job: &Job) -> Result<Option<Plan>, HostError> {
     let unit = &job.layout.unit;
     let mut assignments = job.host.systemd.environment().await?;
     assignments.extend(job.host.systemd.unit(unit).await?.environment);
-    let from_files = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"]
-        .iter()
-        .filter_map(|path| job.host.files.peek(path));
-    assignments.extend(from_files.filter_map(|text| shlex::split(&text)).flatten());
+    for (_, text) in environment_files(&job.host.files) {
+        assignments.extend(shlex::split(&text).unwrap_or_default());
+    }
     let last = |name: &str| {
         assignments
             .iter()
@@ -107,9 +107,7 @@ impl Check for Proxy {
     async fn observe(&self, job: &Job, _: Mode) -> Observation {
         // The exemptions come from the server, and a joined node has proved its way there.
         if job.phase == Phase::Joined || job.server().await.is_err() {
-            return Err(crate::checks::Trouble::Skipped(
-                "it applies only before the join, with a server that answers",
-            ));
+            return Err(Trouble::Skipped("it applies only before the join, with a server that answers"));
         }
         Ok(unmet(job)
             .await?
