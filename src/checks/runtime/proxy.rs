@@ -18,20 +18,25 @@ struct Plan {
     summary: String,
 }
 
+/// systemd knows only these escapes in an environment file, and keeps a quoted line break.
+fn quoted(value: &str) -> String {
+    let escape = |c: char| "\\\"$`".contains(c).then_some('\\').into_iter().chain([c]);
+    format!("\"{}\"", value.chars().flat_map(escape).collect::<String>())
+}
+
 impl Plan {
     fn files(&self) -> [(String, String, u32); 2] {
         let base = format!("/etc/systemd/system/{}.d/90-joinagent-proxy", self.unit);
-        let quoted = |value: &str| serde_json::Value::from(value).to_string().replace('$', "\\$");
         let both_cases = |(name, value): &(&str, String)| {
             format!("{name}={0}\n{1}={0}\n", quoted(value), name.to_lowercase())
         };
         [
-            (format!("{base}.env"), self.variables.iter().map(both_cases).collect(), PRIVATE),
             (
                 format!("{base}.conf"),
-                format!("# Written by joinagent.\n[Service]\nEnvironmentFile={base}.env\n"),
+                format!("# Written by joinagent.\n[Service]\nEnvironmentFile=-{base}.env\n"),
                 PUBLIC,
             ),
+            (format!("{base}.env"), self.variables.iter().map(both_cases).collect(), PRIVATE),
         ]
     }
 }
@@ -122,10 +127,13 @@ impl Check for Proxy {
             .into_iter()
             .find(|plan| plan.summary == fault.summary)
             .ok_or_else(|| fault.clone())?;
-        plan.files()
-            .iter()
-            .try_for_each(|(path, content, mode)| job.write_for(&plan.unit, path, content, *mode))?;
+        let write =
+            |(path, content, mode): (String, String, u32)| job.write_for(&plan.unit, &path, &content, mode);
+        let [drop_in, variables] = plan.files();
+        write(drop_in)?;
         job.host.systemd.reload().await?;
+        // Last, because they need no reload, and their absence shows that one is due.
+        write(variables)?;
         let names: Vec<&str> = plan.variables.iter().map(|(name, _)| *name).collect();
         Ok(format!("set {} for {}", names.join(", "), plan.unit))
     }
@@ -134,7 +142,7 @@ impl Check for Proxy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{assert_repairs, seen};
+    use crate::checks::testing::{assert_repairs, check, seen};
     use crate::cluster::ServerFacts;
     use crate::config::Distribution;
     use crate::host::fake::Scratch;
@@ -178,5 +186,23 @@ mod tests {
                 .read("/etc/systemd/system/kubelet.service.d/90-joinagent-proxy.env")
                 .contains("192.0.2.10,::1,localhost,.corp\"")
         );
+    }
+
+    #[tokio::test]
+    async fn systemd_knows_the_drop_in_before_the_repair_looks_done() {
+        let scratch = Scratch::new();
+        let job = job(&scratch, Distribution::K3s, "network: {proxy: {https: 'http://p:3128'}}");
+        let base = "/etc/systemd/system/k3s-agent.service.d/90-joinagent-proxy";
+        // A directory in the way cuts the repair short.
+        scratch.write(&format!("{base}.env/a"), "");
+        assert_eq!(check("proxy", &job, Mode::Join).await.warnings.len(), 1);
+        assert_eq!(scratch.requests(), ["reload"]);
+        assert!(scratch.read(&format!("{base}.conf")).ends_with(&format!("EnvironmentFile=-{base}.env\n")));
+    }
+
+    #[test]
+    fn a_value_stays_text_in_the_environment_file() {
+        assert_eq!(quoted("a,\n\tb%41'"), "\"a,\n\tb%41'\"");
+        assert_eq!(quoted(r#"\"$a`"#), r#""\\\"\$a\`""#);
     }
 }
