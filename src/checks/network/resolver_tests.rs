@@ -130,3 +130,13 @@ async fn resolved_is_reloaded_where_it_can_be_and_is_never_restarted() {
         assert_eq!(scratch.requests(), [request]);
     }
 }
+
+#[tokio::test]
+async fn a_name_that_only_ends_like_an_exempt_one_is_left_to_the_proxy() {
+    let scratch = Scratch::new();
+    let config = "network: {proxy: {https: 'http://192.0.2.1:3128', no_proxy: corp.test}}
+registries: {a.corp.test: {}, notcorp.test: {}}";
+    let faults =
+        check("resolvers", &Job::sample(&scratch, Distribution::K3s, config), Mode::Join).await.faults;
+    assert_eq!((faults.len(), faults[0].summary.as_str()), (1, "a.corp.test does not resolve"));
+}

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 
 use super::resolver_fallback::{self, Fallback, Resolver};
+use crate::checks::runtime::proxy::exempts;
 use crate::checks::{Check, Finding, Mode, Observation};
 use crate::cluster::{Job, Phase};
 use crate::config::{Server, WebUrl};
@@ -34,10 +35,7 @@ fn needed_names(job: &Job) -> Vec<String> {
         outside.extend(settings.control.url.iter().map(WebUrl::host));
     }
     // The proxy resolves what goes through it.
-    outside.retain(|name| {
-        !proxy.is_set()
-            || proxy.no_proxy.iter().any(|exempt| name.ends_with(exempt.0.trim_start_matches('*')))
-    });
+    outside.retain(|name| !proxy.is_set() || proxy.no_proxy.iter().any(|entry| exempts(&entry.0, name)));
 
     let mut names: Vec<String> = settings.cluster.server.iter().map(|server| server.host.clone()).collect();
     names.extend(settings.network.must_resolve.iter().map(ToString::to_string));

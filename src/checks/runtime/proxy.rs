@@ -56,7 +56,7 @@ fn configured(job: &Job) -> Option<Plan> {
 }
 
 /// Whether Go would go round the proxy for `host`.
-fn exempts(no_proxy: &str, host: &str) -> bool {
+pub fn exempts(no_proxy: &str, host: &str) -> bool {
     no_proxy.split(',').map(str::trim).filter(|entry| !entry.is_empty()).any(|entry| {
         let by_range = entry
             .parse::<ipnet::IpNet>()
