@@ -126,6 +126,8 @@ impl Check for Containerd {
     async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
         let config = match Config::load(job).await {
             Ok(config) => config,
+            // Leave for another repair is no leave to rebuild a file that has broken since.
+            Err(broken) if broken.fault.code != fault.code => return Err(broken.fault),
             Err(broken) => return rebuild(job, &broken.path).await,
         };
         match (fault.code, config.disabling_cri()) {

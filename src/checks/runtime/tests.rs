@@ -1,11 +1,12 @@
 //! Edits of the runtime's files. `cat` stands in for `containerd config dump`; the lab runs the real one.
 
+use super::containerd::Containerd;
 use super::containerd_config::MAIN_FILE;
-use crate::checks::Mode;
 use crate::checks::testing::{assert_repairs, check};
+use crate::checks::{Check, Mode};
 use crate::cluster::{Job, ServerFacts, read_yaml};
 use crate::config::Distribution;
-use crate::faults::Code;
+use crate::faults::{Code, Fault};
 use crate::host::fake::Scratch;
 use crate::kube::fake::Authority;
 
@@ -141,4 +142,11 @@ async fn k3s_gets_the_same_in_registries_yaml() {
         "configs": {"mirror.test:5000": {"auth": {"username": "pull", "password": "a \"quoted\" one"}, "tls": {"ca_file": "/ca.pem"}}},
     });
     assert_eq!(serde_json::Value::Object(read_yaml(&scratch.host.files, path).unwrap()), expected);
+}
+
+#[tokio::test]
+async fn a_file_that_breaks_before_another_repair_is_not_rebuilt() {
+    let (scratch, job) = with_containerd("[half", "");
+    assert!(Containerd.repair(&job, &Fault::new(Code::CgroupDriverMismatch, "")).await.is_err());
+    assert_eq!(scratch.read(MAIN_FILE), "[half");
 }
