@@ -6,7 +6,7 @@ use super::CONTAINERD;
 use crate::cluster::Job;
 use crate::faults::{Code, Fault};
 use crate::host::programs::Program;
-use crate::host::{Files, HostError, PRIVATE, PUBLIC};
+use crate::host::{Files, HostError, PRIVATE, PUBLIC, RUN_DIR};
 
 pub const MAIN_FILE: &str = "/etc/containerd/config.toml";
 const OLD_CRI: &str = "io.containerd.grpc.v1.cri";
@@ -259,8 +259,11 @@ fn insert(table: &mut dyn TableLike, keys: &[&str], mut value: Value) -> Option<
 /// containerd reads the new text before it replaces the old.
 pub async fn save(job: &Job, source: &Source) -> Result<(), Fault> {
     let (files, text) = (&job.host.files, source.document.to_string());
-    // Beside the file, where relative imports lead to the same place.
-    let trial = format!("{}.joinagent-trial", source.path);
+    // Relative imports need it beside the file. Among drop-ins, one left by a crash could be imported.
+    let trial = match source.document.contains_key("imports") {
+        true => format!("{}.joinagent-trial", source.path),
+        false => format!("{RUN_DIR}/containerd-trial.toml"),
+    };
     files.write(&trial, &text, PRIVATE)?;
     let program = Program::new(
         files,

@@ -150,3 +150,12 @@ async fn a_file_that_breaks_before_another_repair_is_not_rebuilt() {
     assert!(Containerd.repair(&job, &Fault::new(Code::CgroupDriverMismatch, "")).await.is_err());
     assert_eq!(scratch.read(MAIN_FILE), "[half");
 }
+
+#[tokio::test]
+async fn a_drop_in_is_not_tried_out_where_it_would_be_imported() {
+    let (scratch, job) = with_containerd("version = 2\nimports = ['conf.d/*']\n", "");
+    scratch.write("/etc/containerd/conf.d/a", "disabled_plugins = ['cri']\n");
+    scratch.program("containerd", "ls -A etc/containerd/conf.d >> listed; cat \"$2\"");
+    assert_eq!(check("containerd settings", &job, Mode::Join).await.repairs.len(), 1);
+    assert!(scratch.read("/listed").lines().all(|name| name == "a"));
+}
