@@ -117,12 +117,13 @@ fn for_containerd(job: &Job, dir: &str) -> Result<Vec<(String, String)>, Fault> 
     entries(job).into_iter().map(file).collect()
 }
 
+fn registries_yaml(job: &Job) -> String {
+    let usual = || format!("/etc/rancher/{}/registries.yaml", job.distribution);
+    job.agent_setting("private-registry").as_str().map_or_else(usual, str::to_owned)
+}
+
 fn for_rancher(job: &Job) -> Result<Vec<(String, String)>, Fault> {
-    let dir = format!("/etc/rancher/{}", job.distribution);
-    let path = job
-        .agent_setting("private-registry")
-        .as_str()
-        .map_or_else(|| format!("{dir}/registries.yaml"), str::to_owned);
+    let (dir, path) = (format!("/etc/rancher/{}", job.distribution), registries_yaml(job));
     let old = Value::Object(read_yaml(&job.host.files, &path)?);
     let (mut new, mut files) = (old.clone(), Vec::new());
     for (name, registry) in entries(job) {
@@ -196,14 +197,19 @@ async fn outdated(job: &Job) -> Result<Vec<(String, String)>, Fault> {
     Ok(files.into_iter().filter(|(path, content)| !job.holds(path, content)).collect())
 }
 
+async fn update(job: &Job) -> Result<(), Fault> {
+    for (path, content) in outdated(job).await? {
+        job.host.files.rewrite(&path, content, PRIVATE)?;
+    }
+    Ok(())
+}
+
 /// For a joined node whose logins were edited. k3s and RKE2 read them at their next start.
 pub async fn renew_logins(job: &Job) -> Result<(), Fault> {
     if job.settings.registries.values().any(|registry| registry.username.is_some())
         && (uses_containerd(job) || !job.is_kubeadm())
     {
-        for (path, content) in outdated(job).await? {
-            job.host.files.rewrite(&path, content, PRIVATE)?;
-        }
+        update(job).await?;
     }
     Ok(())
 }
@@ -212,7 +218,7 @@ pub async fn renew_logins(job: &Job) -> Result<(), Fault> {
 impl Check for Registries {
     async fn observe(&self, job: &Job, _: Mode) -> Observation {
         if !job.is_kubeadm() {
-            read_yaml(&job.host.files, &format!("/etc/rancher/{}/registries.yaml", job.distribution))?;
+            read_yaml(&job.host.files, &registries_yaml(job))?;
         }
         if !is_configured(job) {
             return Ok(Vec::new());
@@ -259,9 +265,7 @@ impl Check for Registries {
         } else {
             job.note_restart(&job.layout.unit)?;
         }
-        for (path, content) in outdated(job).await? {
-            job.host.files.rewrite(&path, content, PRIVATE)?;
-        }
+        update(job).await?;
         Ok(format!(
             "configured pulls from {}",
             entries(job).into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(", ")

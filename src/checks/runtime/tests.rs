@@ -159,3 +159,35 @@ async fn a_drop_in_is_not_tried_out_where_it_would_be_imported() {
     assert_eq!(check("containerd settings", &job, Mode::Join).await.repairs.len(), 1);
     assert!(scratch.read("/listed").lines().all(|name| name == "a"));
 }
+
+#[tokio::test]
+async fn only_the_registries_file_that_k3s_reads_is_judged() {
+    for (broken, faults) in [("/etc/rancher/k3s/registries.yaml", 0), ("/own.yaml", 1)] {
+        let scratch = Scratch::new();
+        scratch.write(broken, "a: [");
+        let job = Job::sample(
+            &scratch,
+            Distribution::K3s,
+            "cluster: {extra_config: {private-registry: /own.yaml}}",
+        );
+        assert_eq!(check("registries", &job, Mode::Join).await.faults.len(), faults, "{broken}");
+    }
+}
+
+#[tokio::test]
+async fn odd_text_stays_text_in_both_formats() {
+    let (user, ca) = ("a\nb: \"c\" \\n %i $d #", "/a \"b\" 'c'\\n %i $d #.pem");
+    let config =
+        serde_json::json!({"registries": {"a.test": {"username": user, "password": "0x1F", "ca_file": ca}}});
+    let (scratch, job) = with_containerd("version = 2\n", &config.to_string());
+    scratch.write(ca, &scratch.read("/ca.pem"));
+    check("registries", &job, Mode::Join).await;
+    let hosts: toml_edit::DocumentMut =
+        scratch.read("/etc/containerd/certs.d/a.test/hosts.toml").parse().unwrap();
+    assert_eq!(hosts["ca"][0].as_str(), Some(ca));
+    check("registries", &Job::sample(&scratch, Distribution::K3s, &config.to_string()), Mode::Join).await;
+    assert_eq!(
+        read_yaml(&scratch.host.files, "/etc/rancher/k3s/registries.yaml").unwrap()["configs"]["a.test"],
+        serde_json::json!({"auth": {"username": user, "password": "0x1F"}, "tls": {"ca_file": ca}})
+    );
+}
