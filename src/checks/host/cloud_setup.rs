@@ -38,8 +38,9 @@ impl Check for CloudSetup {
 
     async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
         for name in enabled_units(job).await? {
-            job.host.systemd.ask(Verb::Disable, name).await?;
+            // In this order, because an enabled unit is what shows that work is left.
             job.host.systemd.ask(Verb::Stop, name).await?;
+            job.host.systemd.ask(Verb::Disable, name).await?;
         }
         job.host.systemd.reload().await?;
         Ok("disabled nm-cloud-setup; routing rules that it has made last until a reboot".to_owned())
@@ -65,5 +66,6 @@ mod tests {
         )
         .await;
         assert!(scratch.fake.units.borrow().values().all(|unit| unit.is_stopped() && !unit.is_enabled()));
+        assert_eq!(scratch.requests()[..2], ["Stop nm-cloud-setup.timer", "Disable nm-cloud-setup.timer"]);
     }
 }
