@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 
 use super::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::Job;
+use crate::cluster::{Job, Phase};
+use crate::config::is_node_name;
 use crate::faults::{Code, Fault};
 use crate::host::{Files, PUBLIC, kernel};
 
@@ -73,7 +74,7 @@ impl Check for HostName {
         let finding = if !is_name(&current, name) {
             // A node that was given its name explicitly works under any host name.
             Finding::fault(drift(format!("the host name is `{current}`, and the node's name is `{name}`")))
-                .blocking_if(job.phase != crate::cluster::Phase::Joined)
+                .blocking_if(job.phase != Phase::Joined)
         } else if !is_name(&static_host_name(files), name) && mode != (Mode::Doctor { repair: false }) {
             Finding::warning(drift(format!(
                 "{HOSTNAME} does not say `{name}`, so a reboot may change the host name"
@@ -85,7 +86,8 @@ impl Check for HostName {
         } else {
             return Ok(Vec::new());
         };
-        Ok(vec![finding.repairable()])
+        // An adopted node's name comes from its certificate, and may be no host name.
+        Ok(vec![finding.repairable_if(is_node_name(name))])
     }
 
     async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
@@ -114,7 +116,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::checks::testing::{assert_repairs, seen};
+    use crate::checks::testing::{assert_repairs, check, seen};
     use crate::config::Distribution;
     use crate::host::fake::Scratch;
     use crate::properties::{file_of, lines_but};
@@ -153,6 +155,17 @@ mod tests {
             seen("host name", &Job::sample(&scratch, Distribution::Kubeadm, "")).await,
             (vec![], vec![])
         );
+    }
+
+    #[tokio::test]
+    async fn what_is_no_host_name_is_written_nowhere() {
+        let scratch = Scratch::new();
+        let mut job = Job::sample(&scratch, Distribution::Kubeadm, "");
+        for name in ["a\n192.0.2.9 other".to_owned(), "long.".repeat(13) + "test"] {
+            job.host_name = name;
+            assert_eq!(check("host name", &job, Mode::Join).await.faults[0].code, Code::HostnameDrift);
+            assert!(scratch.host.files.list("/etc").is_empty());
+        }
     }
 
     #[test]
