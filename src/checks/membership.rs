@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use crate::bootstrap::naming::{self, Claim};
 use crate::bootstrap::readiness::Readiness;
 use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
-use crate::cluster::{credentials, unit_trouble};
+use crate::cluster::{Job, Phase, credentials, unit_trouble};
 use crate::faults::{Code, Fault};
 
 const RECENT: Duration = Duration::from_secs(90);

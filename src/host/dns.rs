@@ -12,6 +12,8 @@ use hickory_resolver::net::{DnsError, NetError};
 use super::Files;
 
 pub const RESOLV_CONF: &str = "/etc/resolv.conf";
+/// The servers behind systemd-resolved's stub.
+pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The C library reads no more.
 const MOST_SERVERS: usize = 3;
@@ -55,6 +57,10 @@ pub fn directive<'a>(text: &'a str, keyword: &'a str) -> impl Iterator<Item = &'
 
 pub fn servers_in(text: &str) -> Vec<IpAddr> {
     directive(text, "nameserver").filter_map(|server| server.split('%').next()?.parse().ok()).collect()
+}
+
+pub fn server_lines(servers: &[IpAddr]) -> String {
+    servers.iter().map(|server| format!("nameserver {server}\n")).collect()
 }
 
 #[derive(Clone)]

@@ -6,11 +6,10 @@ use std::net::IpAddr;
 
 use crate::cluster::Job;
 use crate::faults::{Code, Fault};
-use crate::host::dns::{RESOLV_CONF, servers_in};
+use crate::host::dns::{RESOLV_CONF, RESOLVED_UPSTREAM, directive, server_lines, servers_in};
 use crate::host::systemd::Verb;
 use crate::host::{Host, PUBLIC};
 
-pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
 const RESOLVED: &str = "systemd-resolved.service";
 const RESOLVED_DROP_IN: &str = "/etc/systemd/resolved.conf.d/50-joinagent.conf";
 const NETWORK_MANAGER_DROP_IN: &str = "/etc/NetworkManager/conf.d/50-joinagent-dns.conf";
@@ -100,7 +99,7 @@ pub async fn apply(job: &Job, fallback: &Fallback) -> Result<String, Fault> {
         }
         Resolver::NetworkManager => {
             let text = files.peek(RESOLV_CONF).unwrap_or_default();
-            let searches = joined(&crate::host::dns::directive(&text, "search").collect::<Vec<_>>(), ",");
+            let searches = joined(&directive(&text, "search").collect::<Vec<_>>(), ",");
             let drop_in = format!(
                 "# Written by joinagent.\n[global-dns]\nsearches={searches}\n\n[global-dns-domain-*]\nservers={}\n",
                 joined(&in_order, ",")
@@ -137,7 +136,7 @@ fn with_servers_first(text: &str, servers: &[IpAddr]) -> String {
     let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
     let position = lines.iter().position(|line| !servers_in(line).is_empty()).unwrap_or(0);
     lines.retain(|line| !servers_in(line).iter().any(|server| servers.contains(server)));
-    let first: String = servers.iter().map(|server| format!("nameserver {server}\n")).collect();
+    let first = server_lines(servers);
     lines.insert(position, &first);
     lines.concat()
 }

@@ -8,11 +8,10 @@ use crate::checks::{Check, Finding, Mode, Observation, Trouble};
 use crate::cluster::Job;
 use crate::faults::{Code, Fault};
 use crate::host::PUBLIC;
-use crate::host::dns::RESOLV_CONF;
+use crate::host::dns::{RESOLV_CONF, RESOLVED_UPSTREAM, server_lines};
 
 /// k3s and RKE2 choose among the first two by themselves.
-const CANDIDATES: [&str; 3] =
-    [RESOLV_CONF, "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf"];
+const CANDIDATES: [&str; 3] = [RESOLV_CONF, RESOLVED_UPSTREAM, "/run/NetworkManager/no-stub-resolv.conf"];
 
 pub struct PodResolver;
 
@@ -68,13 +67,7 @@ impl Check for PodResolver {
                     "/etc/{}/joinagent-resolv.conf",
                     if job.is_kubeadm() { "kubernetes" } else { "rancher" }
                 );
-                let servers: String = job
-                    .settings
-                    .network
-                    .fallback_dns
-                    .iter()
-                    .map(|server| format!("nameserver {server}\n"))
-                    .collect();
+                let servers = server_lines(&job.settings.network.fallback_dns);
                 job.host.files.write(&path, servers, PUBLIC).map(|_| path)?
             }
         };
