@@ -118,8 +118,14 @@ impl Files {
     pub fn create_dir(&self, dir: &str, mode: u32) -> Result<(), HostError> {
         let located = self.locate(dir);
         let create = || {
-            fs::create_dir_all(&located)
-                .and_then(|()| fs::set_permissions(&located, Permissions::from_mode(mode)))
+            if !located.is_dir() {
+                create_durably(&located)?;
+            }
+            // Setting the mode that it has would still write to the disk.
+            match located.metadata()?.mode() & 0o7777 == mode {
+                true => Ok(()),
+                false => fs::set_permissions(&located, Permissions::from_mode(mode)),
+            }
         };
         create().map_err(HostError::file("create", dir))
     }
@@ -127,6 +133,7 @@ impl Files {
     /// Writes one of the agent's own files, and says whether it changed.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>, mode: u32) -> Result<bool, HostError> {
         if self.read_bytes(path)?.as_deref() == Some(content.as_ref()) {
+            discard_unfinished(&self.locate(path));
             return Ok(false);
         }
         replace(&self.locate(path), content.as_ref(), mode).map_err(HostError::file("write", path))?;
@@ -177,13 +184,19 @@ impl Files {
 
     pub fn symlink(&self, target: &str, path: &str) -> Result<(), HostError> {
         let entry = self.entry(path);
-        let link = || create_parent(&entry).and_then(|_| std::os::unix::fs::symlink(target, &entry));
+        let link = || {
+            create_parent(&entry)?;
+            std::os::unix::fs::symlink(target, &entry)?;
+            sync_parent(&entry)
+        };
         link().map_err(HostError::file("link", path))
     }
 
     /// Removes one of the agent's own files or directories, if it is there.
     pub fn remove(&self, path: &str) -> Result<(), HostError> {
-        remove_tree(&self.entry(path)).map_err(HostError::file("remove", path))
+        let entry = self.entry(path);
+        discard_unfinished(&entry);
+        remove_tree(&entry).map_err(HostError::file("remove", path))
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<(), HostError> {
@@ -215,14 +228,33 @@ impl Files {
     }
 }
 
-fn create_parent(path: &Path) -> io::Result<&Path> {
+/// Makes it durable that `path` came or went.
+fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(path.parent().ok_or(ErrorKind::IsADirectory)?)?.sync_all()
+}
+
+fn create_durably(dir: &Path) -> io::Result<()> {
+    create_parent(dir)?;
+    // Unlike `create_dir`, this lets another thread be first.
+    fs::create_dir_all(dir)?;
+    sync_parent(dir)
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
     let parent = path.parent().ok_or(ErrorKind::IsADirectory)?;
-    if !parent.exists() {
-        let grandparent = create_parent(parent)?;
-        fs::create_dir(parent)?;
-        File::open(grandparent)?.sync_all()?;
-    }
-    Ok(parent)
+    if parent.exists() { Ok(()) } else { create_durably(parent) }
+}
+
+fn temporary_for(target: &Path) -> PathBuf {
+    target.with_file_name(format!(
+        ".{}.joinagent-new",
+        target.file_name().unwrap_or_default().to_string_lossy()
+    ))
+}
+
+/// What a write that was cut short has left. It may hold a secret.
+fn discard_unfinished(target: &Path) {
+    let _ = remove_tree(&temporary_for(target));
 }
 
 fn replace(target: &Path, content: &[u8], mode: u32) -> io::Result<()> {
@@ -230,9 +262,8 @@ fn replace(target: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     if target.metadata().is_ok_and(|old| !old.is_file()) {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let parent = create_parent(target)?;
-    let temporary =
-        parent.join(format!(".{}.joinagent-new", target.file_name().unwrap_or_default().to_string_lossy()));
+    create_parent(target)?;
+    let temporary = temporary_for(target);
     let write = || {
         remove_tree(&temporary)?;
         let mut file = OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(&temporary)?;
@@ -248,22 +279,23 @@ fn replace(target: &Path, content: &[u8], mode: u32) -> io::Result<()> {
         file.set_permissions(Permissions::from_mode(final_mode))?;
         file.sync_all()?;
         fs::rename(&temporary, target)?;
-        File::open(parent)?.sync_all()
+        sync_parent(target)
     };
-    write().inspect_err(|_| drop(fs::remove_file(&temporary)))
+    write().inspect_err(|_| discard_unfinished(target))
 }
 
 fn remove_tree(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
-        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error),
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path)?,
+        Ok(_) => fs::remove_file(path)?,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        Err(error) => return Err(error),
     }
+    sync_parent(path)
 }
 
 fn move_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let parent = create_parent(to)?;
+    create_parent(to)?;
     match fs::rename(from, to) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
             let metadata = from.symlink_metadata()?;
@@ -277,11 +309,11 @@ fn move_tree(from: &Path, to: &Path) -> io::Result<()> {
             } else {
                 replace(to, &fs::read(from)?, metadata.mode() & 0o777)?;
             }
-            remove_tree(from)?;
+            sync_parent(to)?;
+            remove_tree(from)
         }
-        result => result?,
+        result => result.and_then(|()| sync_parent(to)).and_then(|()| sync_parent(from)),
     }
-    File::open(parent)?.sync_all()
 }
 
 #[cfg(test)]
@@ -355,5 +387,32 @@ mod tests {
             assert_eq!(scratch.read(&format!("{dir}/etc/a")), content);
         }
         assert_eq!(scratch.read("/var/lib/joinagent/aside/old/etc/a"), "first");
+    }
+
+    #[test]
+    fn what_a_killed_write_left_goes_with_the_next_write_or_removal() {
+        let scratch = Scratch::new();
+        let files = &scratch.host.files;
+        // The second write changes nothing.
+        for _ in 0..2 {
+            scratch.write("/etc/.a.joinagent-new", "hal");
+            scratch.write("/etc/a", "whole");
+            assert_eq!(files.list("/etc"), ["/etc/a"]);
+        }
+        scratch.write("/etc/.a.joinagent-new", "hal");
+        files.remove("/etc/a").unwrap();
+        assert!(files.list("/etc").is_empty());
+    }
+
+    #[test]
+    fn a_directory_that_is_right_is_not_touched() {
+        let scratch = Scratch::new();
+        let create = || {
+            scratch.host.files.create_dir(STATE_DIR, 0o700).unwrap();
+            scratch.host.files.locate(STATE_DIR).metadata().map(|it| (it.ctime(), it.ctime_nsec())).unwrap()
+        };
+        let first = create();
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        assert_eq!((create(), scratch.mode(STATE_DIR)), (first, 0o700));
     }
 }
