@@ -1,11 +1,12 @@
 //! Edits of the runtime's files. `cat` stands in for `containerd config dump`; the lab runs the real one.
 
+use super::containerd::Containerd;
 use super::containerd_config::MAIN_FILE;
-use crate::checks::Mode;
 use crate::checks::testing::{assert_repairs, check};
+use crate::checks::{Check, Mode};
 use crate::cluster::{Job, ServerFacts, read_yaml};
 use crate::config::Distribution;
-use crate::faults::Code;
+use crate::faults::{Code, Fault};
 use crate::host::fake::Scratch;
 use crate::kube::fake::Authority;
 
@@ -141,4 +142,52 @@ async fn k3s_gets_the_same_in_registries_yaml() {
         "configs": {"mirror.test:5000": {"auth": {"username": "pull", "password": "a \"quoted\" one"}, "tls": {"ca_file": "/ca.pem"}}},
     });
     assert_eq!(serde_json::Value::Object(read_yaml(&scratch.host.files, path).unwrap()), expected);
+}
+
+#[tokio::test]
+async fn a_file_that_breaks_before_another_repair_is_not_rebuilt() {
+    let (scratch, job) = with_containerd("[half", "");
+    assert!(Containerd.repair(&job, &Fault::new(Code::CgroupDriverMismatch, "")).await.is_err());
+    assert_eq!(scratch.read(MAIN_FILE), "[half");
+}
+
+#[tokio::test]
+async fn a_drop_in_is_not_tried_out_where_it_would_be_imported() {
+    let (scratch, job) = with_containerd("version = 2\nimports = ['conf.d/*']\n", "");
+    scratch.write("/etc/containerd/conf.d/a", "disabled_plugins = ['cri']\n");
+    scratch.program("containerd", "ls -A etc/containerd/conf.d >> listed; cat \"$2\"");
+    assert_eq!(check("containerd settings", &job, Mode::Join).await.repairs.len(), 1);
+    assert!(scratch.read("/listed").lines().all(|name| name == "a"));
+}
+
+#[tokio::test]
+async fn only_the_registries_file_that_k3s_reads_is_judged() {
+    for (broken, faults) in [("/etc/rancher/k3s/registries.yaml", 0), ("/own.yaml", 1)] {
+        let scratch = Scratch::new();
+        scratch.write(broken, "a: [");
+        let job = Job::sample(
+            &scratch,
+            Distribution::K3s,
+            "cluster: {extra_config: {private-registry: /own.yaml}}",
+        );
+        assert_eq!(check("registries", &job, Mode::Join).await.faults.len(), faults, "{broken}");
+    }
+}
+
+#[tokio::test]
+async fn odd_text_stays_text_in_both_formats() {
+    let (user, ca) = ("a\nb: \"c\" \\n %i $d #", "/a \"b\" 'c'\\n %i $d #.pem");
+    let config =
+        serde_json::json!({"registries": {"a.test": {"username": user, "password": "0x1F", "ca_file": ca}}});
+    let (scratch, job) = with_containerd("version = 2\n", &config.to_string());
+    scratch.write(ca, &scratch.read("/ca.pem"));
+    check("registries", &job, Mode::Join).await;
+    let hosts: toml_edit::DocumentMut =
+        scratch.read("/etc/containerd/certs.d/a.test/hosts.toml").parse().unwrap();
+    assert_eq!(hosts["ca"][0].as_str(), Some(ca));
+    check("registries", &Job::sample(&scratch, Distribution::K3s, &config.to_string()), Mode::Join).await;
+    assert_eq!(
+        read_yaml(&scratch.host.files, "/etc/rancher/k3s/registries.yaml").unwrap()["configs"]["a.test"],
+        serde_json::json!({"auth": {"username": user, "password": "0x1F"}, "tls": {"ca_file": ca}})
+    );
 }
