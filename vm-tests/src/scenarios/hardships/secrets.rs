@@ -1,5 +1,7 @@
 //! Every secret is marked. After failing joins and a good one, no mark is where it could be seen.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::tour::Tour;
 use crate::{Lab, Result, VmSpec, ensure, ensure_eq};
 
@@ -49,7 +51,8 @@ pub fn run(lab: &Lab) -> Result {
     vm.run(&format!("{collect}\njournalctl -o export >>/run/outputs; joinagent bundle --output - | tar -xzO >>/run/outputs"))?;
 
     ensure!(vm.read("/run/arguments")?.contains("kubeadm join"), "the programs' arguments were not recorded");
-    let search = format!("grep -ras -D skip -F -e {MARK}- -e {MARK}0 -e {}", token.secret);
+    let login = BASE64_STANDARD.encode(format!("nodes:{MARK}-registry"));
+    let search = format!("grep -ras -D skip -F -e {MARK}- -e {MARK}0 -e {login} -e {}", token.secret);
     ensure_eq!(
         vm.exec(&format!("{search} /run/outputs /run/arguments /var/lib/joinagent/reports"))?.stdout,
         ""
