@@ -80,9 +80,14 @@ impl FromStr for WebUrl {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or(Invalid("expected a URL that starts with https:// or http://"))?;
-        url.password().map(Secret::new);
+        credential(&url).map(Secret::new);
         Ok(WebUrl(url))
     }
+}
+
+/// A user name without a password is how tokens are put in URLs.
+fn credential(url: &Url) -> Option<&str> {
+    url.password().or(Some(url.username())).filter(|text| !text.is_empty())
 }
 
 impl WebUrl {
@@ -110,9 +115,9 @@ impl WebUrl {
 
 impl fmt::Display for WebUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.password() {
-            Some(password) => {
-                f.write_str(&self.expose().replacen(&format!(":{password}@"), &format!(":{MASK}@"), 1))
+        match credential(&self.0) {
+            Some(secret) => {
+                f.write_str(&self.expose().replacen(&format!("{secret}@"), &format!("{MASK}@"), 1))
             }
             None => f.write_str(self.expose()),
         }
@@ -153,3 +158,16 @@ impl fmt::Display for AddressChoice {
     }
 }
 text_value!(AddressChoice, {"type": "string"});
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_shown_without_its_password_or_token() {
+        let shown = |text: &str| text.parse::<WebUrl>().unwrap().to_string();
+        assert_eq!(shown("https://me:url-password-1@mirror/v2"), format!("https://me:{MASK}@mirror/v2"));
+        assert_eq!(shown("https://url-token-1@mirror/v2"), format!("https://{MASK}@mirror/v2"));
+        assert_eq!(shown("https://mirror/a@b"), "https://mirror/a@b");
+    }
+}

@@ -39,20 +39,28 @@ impl Assets {
     /// What only one scenario needs is prepared only if that is among the `chosen`.
     pub fn prepare(chosen: &[&str]) -> Result<Self> {
         packages::install_missing(if chosen.contains(&"watch-libvirt") { packages::LIBVIRT } else { &[] })?;
-        let kubernetes = Kubernetes::obtain()?;
-        let suite = std::env::var("JOINAGENT_LAB_SUITE").unwrap_or_else(|_| "bookworm".into());
-        let agent = agent::obtain()?;
-        Ok(Self {
-            credentials: pki::obtain(&kubernetes)?,
-            template: template::obtain(&suite, &kubernetes)?,
-            registry_tools: packages::unpacked(&["docker-registry", "busybox-static"])?,
-            installers: Installers::prepare(&agent, chosen)?,
-            agent,
-            control: agent::control()?,
-            stand_in_agent: agent::stand_in()?,
-            real_k3s: agent::named_by("K3S_BIN")?,
-            kvm: kvm_works(),
-            kubernetes,
+        std::thread::scope(|scope| {
+            // Half of the release build uses one core, and so does making the template.
+            let building = scope.spawn(agent::obtain);
+            let kubernetes = Kubernetes::obtain()?;
+            let suite = std::env::var("JOINAGENT_LAB_SUITE").unwrap_or_else(|_| "bookworm".into());
+            let credentials = pki::obtain(&kubernetes)?;
+            let template = template::obtain(&suite, &kubernetes)?;
+            let registry_tools = packages::unpacked(&["docker-registry", "busybox-static"])?;
+            let (control, stand_in_agent) = (agent::control()?, agent::stand_in()?);
+            let agent = building.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok(Self {
+                installers: Installers::prepare(&agent, chosen)?,
+                real_k3s: agent::named_by("K3S_BIN")?,
+                kvm: kvm_works(),
+                kubernetes,
+                credentials,
+                template,
+                registry_tools,
+                agent,
+                control,
+                stand_in_agent,
+            })
         })
     }
 }

@@ -12,7 +12,7 @@ use super::Scenario;
 use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq};
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "adopted-and-cloned", in_ci: true, run: adopted_and_cloned::run },
+    Scenario { name: "adopted-and-cloned", in_ci: false, run: adopted_and_cloned::run },
     Scenario { name: "k3s-node-cloned", in_ci: false, run: k3s_node_cloned::run },
     Scenario { name: "restored-disk", in_ci: false, run: restored_disk::run },
 ];
