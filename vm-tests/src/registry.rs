@@ -12,9 +12,9 @@ use crate::process::{Daemon, command, read, run, write};
 use crate::setup::cache::sha256;
 use crate::{Lab, Result, wait};
 
-/// Resolves only where the scenario has added it.
-pub const NAME: &str = "mirror.lab.test";
-pub const USER: &str = "pull";
+/// As in the guide to mirrors. It resolves only where the scenario has added it.
+pub const NAME: &str = "mirror.example.com";
+pub const USER: &str = "nodes";
 pub const PASSWORD: &str = "lab-pull-password";
 const PASSWORD_HASH: &str = "$2y$04$abcdefghijklmnopqrstuuTGCRIZZZ98nTDtM5uYDqP9mnq4MZYQu";
 pub const REPOSITORY: &str = "library/busybox";
@@ -26,10 +26,10 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Listens on port 443 of the lab's own address.
-    pub fn start(lab: &Lab) -> Result<Self> {
+    /// Listens on port 443 of the lab's own address, with the image in that repository.
+    pub fn start(lab: &Lab, repository: &str) -> Result<Self> {
         let folder = lab.scratch.join("registry");
-        store_image(&folder, &lab.assets.registry_tools.join("busybox-static"))?;
+        store_image(&folder, repository, &lab.assets.registry_tools.join("busybox-static"))?;
         let openssl = |arguments: String| {
             let key = "req -x509 -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
             run(command("openssl").current_dir(&folder).args(key.split(' ')).args(arguments.split(' ')))
@@ -54,7 +54,7 @@ impl Registry {
 }
 
 /// Writes the image straight into the registry's storage, which needs no client to push it.
-fn store_image(folder: &Path, busybox_package: &Path) -> Result {
+fn store_image(folder: &Path, repository: &str, busybox_package: &Path) -> Result {
     let put = |path: String, content: &[u8]| {
         let path = folder.join("docker/registry/v2").join(path);
         fs::create_dir_all(path.parent().unwrap_or(folder)).doing(path.display())?;
@@ -64,7 +64,7 @@ fn store_image(folder: &Path, busybox_package: &Path) -> Result {
         let hash = sha256(content);
         put(format!("blobs/sha256/{}/{hash}/data", &hash[..2]), content)?;
         put(
-            format!("repositories/{REPOSITORY}/{links}/sha256/{hash}/link"),
+            format!("repositories/{repository}/{links}/sha256/{hash}/link"),
             format!("sha256:{hash}").as_bytes(),
         )?;
         let kind = format!("application/vnd.oci.image.{kind}");
@@ -88,5 +88,5 @@ fn store_image(folder: &Path, busybox_package: &Path) -> Result {
     let manifest = json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": [layer]});
     let manifest = blob("manifest.v1+json", "_manifests/revisions", manifest.to_string().as_bytes())?;
     let digest = manifest["digest"].as_str().unwrap_or_default();
-    put(format!("repositories/{REPOSITORY}/_manifests/tags/{TAG}/current/link"), digest.as_bytes())
+    put(format!("repositories/{repository}/_manifests/tags/{TAG}/current/link"), digest.as_bytes())
 }

@@ -16,7 +16,7 @@ const APPENDED_TO: &str = r#"version = 2
 "#;
 
 pub fn run(lab: &Lab) -> Result {
-    let mirror = Registry::start(lab)?;
+    let mirror = Registry::start(lab, registry::REPOSITORY)?;
     let _fallback = lab.network.other_resolver(FALLBACK, registry::NAME, HOST)?;
     let (name, user, password) = (registry::NAME, registry::USER, registry::PASSWORD);
     let config = lab.cluster.token()?.config()

@@ -18,9 +18,10 @@ pub struct Installers {
 
 impl Installers {
     pub fn prepare(agent: &Path, chosen: &[&str]) -> Result<Self> {
+        let needs_debs = chosen.iter().any(|name| ["deb-template", "mirrors-guide"].contains(name));
         let debs = || -> Result<_> { Ok([deb(agent, "1")?, deb(agent, "2")?]) };
         Ok(Self {
-            debs: chosen.contains(&"deb-template").then(debs).transpose()?,
+            debs: needs_debs.then(debs).transpose()?,
             by_cargo: chosen.contains(&"cargo-install").then(cargo_install).transpose()?,
         })
     }

@@ -103,6 +103,12 @@ impl VmSpec {
         self.drive("cidata", &[("user-data", user.as_bytes()), ("meta-data", meta.as_bytes())])
     }
 
+    /// Adds this to the NoCloud drive.
+    pub fn vendor_data(mut self, text: &str) -> Self {
+        self.drive.iter_mut().for_each(|drive| drive.files.push(("vendor-data".into(), text.into())));
+        self
+    }
+
     /// Adds an ISO 9660 volume with these files, in place of any earlier one.
     pub fn drive(self, label: &str, files: &[(&str, &[u8])]) -> Self {
         let files = files.iter().map(|&(path, contents)| (path.to_owned(), contents.to_vec())).collect();

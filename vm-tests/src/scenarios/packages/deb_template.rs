@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{ENABLED_AND_NOT_STARTED, deb_lifecycle, units};
+use super::{ENABLED_AND_NOT_STARTED, deb_lifecycle, shut_down, units};
 use crate::vm::CONFIG_FILE;
-use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq, wait};
+use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq};
 
 const NAMES: [&str; 3] = ["clone-1", "clone-2", "clone-3"];
 
@@ -49,15 +49,7 @@ fn make_template(lab: &Lab) -> Result<(Rc<Vm>, String)> {
     let machine_id = vm.read("/etc/machine-id")?;
     vm.run("joinagent seal")?;
     lab.note("the package is installed, and the template sealed");
-
-    // Delayed, so that the guest agent can still report the command's end.
-    vm.run("systemd-run --on-active=1 --timer-property AccuracySec=1ms systemctl poweroff")?;
-    wait::until(
-        "the template to power off",
-        || vm.console(),
-        |console| console.contains("reboot: Power down"),
-    )?;
-    vm.power_off();
+    shut_down(&vm)?;
     Ok((vm, machine_id.trim().to_owned()))
 }
 

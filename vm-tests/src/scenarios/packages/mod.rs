@@ -3,13 +3,15 @@
 mod cargo_install;
 mod deb_lifecycle;
 mod deb_template;
+mod mirrors_guide;
 
 use super::Scenario;
-use crate::{Result, Vm};
+use crate::{Result, Vm, wait};
 
 pub const ALL: &[Scenario] = &[
     Scenario { name: "deb-template", in_ci: false, run: deb_template::run },
     Scenario { name: "cargo-install", in_ci: false, run: cargo_install::run },
+    Scenario { name: "mirrors-guide", in_ci: false, run: mirrors_guide::run },
 ];
 
 /// What an installation leaves, as `units` gives it.
@@ -23,4 +25,16 @@ fn units(vm: &Vm) -> Result<Vec<String>> {
         format!("{} {}", property("UnitFileState="), property("ActiveState="))
     };
     Ok(shown.split("\n\n").map(state).collect())
+}
+
+fn shut_down(vm: &Vm) -> Result {
+    // Delayed, so that the guest agent can still report the command's end.
+    vm.run("systemd-run --on-active=1 --timer-property AccuracySec=1ms systemctl poweroff")?;
+    wait::until(
+        "the template to power off",
+        || vm.console(),
+        |console| console.contains("reboot: Power down"),
+    )?;
+    vm.power_off();
+    Ok(())
 }
