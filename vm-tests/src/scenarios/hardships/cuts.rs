@@ -4,18 +4,19 @@ use crate::rancher::Server;
 use crate::setup::cache::sha256;
 use crate::{Lab, Result, VmSpec, ensure, ensure_eq, wait};
 
-/// Each stage, with about as many seconds as it takes under emulation; 0 for those that write nothing.
-const STAGES: [(&str, f64); 10] = [
-    ("config", 0.0),
-    ("network", 0.0),
-    ("identity", 0.3),
-    ("host", 3.0),
-    ("server", 0.0),
-    ("install", 2.0),
-    ("runtime", 3.0),
-    ("join", 6.0),
-    ("ready", 1.0),
-    ("finish", 0.3),
+/// Each stage, about as many seconds as it takes under emulation, and its cuts at seeded times.
+/// A stage that writes nothing has none.
+const STAGES: [(&str, f64, u32); 10] = [
+    ("config", 0.0, 0),
+    ("network", 0.0, 0),
+    ("identity", 0.3, 1),
+    ("host", 3.0, 2),
+    ("server", 0.0, 0),
+    ("install", 2.0, 2),
+    ("runtime", 3.0, 2),
+    ("join", 9.0, 6),
+    ("ready", 1.0, 1),
+    ("finish", 0.3, 1),
 ];
 const SEED_VARIABLE: &str = "JOINAGENT_LAB_SEED";
 const FSTAB: &str = "/dev/vda1 / ext4 defaults 0 0\n/swapfile none swap sw 0 0\n";
@@ -61,15 +62,11 @@ fn under_k3s(lab: &Lab, cut: Cut) -> Result {
     Ok(())
 }
 
-/// Stages and delays. A kill also comes at the start of each stage; the long `join` is cut thrice.
+/// Stages and delays. A kill also comes at the start of each stage.
 fn plan(cut: Cut, seed: &str) -> Vec<(&'static str, f64)> {
     let mut plan = Vec::new();
-    for (stage, seconds) in STAGES {
+    for (stage, seconds, count) in STAGES {
         plan.extend((cut == Cut::Kill).then_some((stage, 0.0)));
-        let count = match stage {
-            "join" => 3,
-            _ => u32::from(seconds > 0.0),
-        };
         for part in 0..count {
             let digest = sha256(format!("{seed} {stage} {part}").as_bytes());
             let fraction = f64::from(u8::from_str_radix(&digest[..2], 16).unwrap_or_default()) / 256.0;
