@@ -27,12 +27,7 @@ pub fn run(lab: &Lab) -> Result {
     let (releases, mut artifact) = server.publish_release()?;
     artifact.content.resize(artifact.content.len().max(DOWNLOAD_BYTES), 0);
     server.republish(&releases, artifact);
-    let install = format!(
-        "install: {{version: server, url: '{}'}}\nnetwork: {{ca_files: /etc/releases.pem}}\n",
-        releases.https_url
-    );
-    let clone = server.bare_clone("measured").config(&(server.config() + &install));
-    let vm = lab.boot(clone.file("/etc/releases.pem", releases.ca.as_str()))?;
+    let vm = lab.boot(server.downloading_clone("measured", &releases, ""))?;
     lab.wait_until_joined(&vm)?;
     let pid = vm.run(MAIN_PID)?;
     let mib = |key| reading(&vm, &pid, "status", key).map(|kib| kib / 1024.0);

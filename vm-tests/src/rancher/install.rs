@@ -29,6 +29,16 @@ impl Server<'_> {
             .without("/etc/systemd/system/multi-user.target.wants/containerd.service")
     }
 
+    /// A bare clone that is told to fetch the distribution from `releases`, with these further settings.
+    pub fn downloading_clone(&self, name: &str, releases: &Releases, settings: &str) -> VmSpec {
+        let (cluster, program, url) = (self.config(), self.release.program, &releases.https_url);
+        let config = format!(
+            "{cluster}  distribution: {program}\ninstall: {{version: server, url: '{url}'}}\n\
+             network: {{ca_files: /etc/releases.pem}}\n{settings}"
+        );
+        self.bare_clone(name).config(&config).file("/etc/releases.pem", releases.ca.as_str())
+    }
+
     /// A clone with the distribution installed, and its unit not enabled.
     pub fn installed_clone(&self, name: &str) -> Result<VmSpec> {
         let program = self.release.program;

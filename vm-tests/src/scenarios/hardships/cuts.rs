@@ -52,12 +52,7 @@ fn under_kubeadm(lab: &Lab, cut: Cut) -> Result {
 fn under_k3s(lab: &Lab, cut: Cut) -> Result {
     let server = Server::k3s(lab)?;
     let (releases, _) = server.publish_release()?;
-    let install = format!(
-        "install: {{version: server, url: '{}'}}\nnetwork: {{ca_files: /etc/releases.pem}}\n",
-        releases.https_url
-    );
-    let clone = server.bare_clone("cut-1").config(&(server.config() + SETTINGS + &install));
-    survives(lab, clone.file("/etc/releases.pem", releases.ca.as_str()), cut)?;
+    survives(lab, server.downloading_clone("cut-1", &releases, SETTINGS), cut)?;
     ensure_eq!(server.claimed_names()?, ["cut-1"]);
     Ok(())
 }
