@@ -14,6 +14,8 @@ use crate::platform::{self, config_files::Layers};
 use crate::status::Repair;
 
 const NIC_PATIENCE: Duration = Duration::from_secs(20);
+/// The boot comes first. Not the lowest priority, since the daemon may come to wait for an answer.
+const HEAD_START_NICENESS: i32 = 10;
 /// For the daemon, which puts them in the status.
 const REPAIRS: &str = "/run/joinagent/early-repairs.json";
 
@@ -49,6 +51,7 @@ pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
 /// Lets the boot go on, and uses the time until the daemon starts.
 pub async fn give_head_start(host: &Host) {
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+    let _ = rustix::process::nice(HEAD_START_NICENESS);
     let job = Job::new(host, Settings::default(), Distribution::Kubeadm);
     if job.program("kubeadm").is_some() && credentials::obstacles(&job).is_empty() {
         checks::ask_ahead(&job).await;

@@ -24,6 +24,8 @@ pub async fn ask_ahead(job: &Job) {
     for program in ["kubelet", "kubeadm"] {
         let _ = job.version_of(program).await;
     }
+    // Only to load it: what it will be asked needs a running containerd.
+    let _ = job.output_of("ctr", &["--version"], &[]).await;
 }
 
 /// The CRI socket that the configuration or an earlier join chose.
