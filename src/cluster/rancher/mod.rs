@@ -1,6 +1,7 @@
 //! k3s and RKE2, which share their agent.
 
 mod agent_config;
+mod complaints;
 mod install;
 mod probe;
 #[cfg(test)]
@@ -17,21 +18,16 @@ pub use agent_config::read_yaml;
 use super::{Cluster, Job, Layout, ServerFacts, credentials, diagnose};
 use crate::bootstrap::Outcome;
 use crate::config::{Distribution, Settings};
-use crate::faults::logs::Diagnosis;
 use crate::faults::{Code, Fault};
 use crate::host::systemd::Verb;
-use crate::host::{Files, PRIVATE, journal};
+use crate::host::{Files, HostError, PRIVATE};
 
 pub const PASSWORD_DIR: &str = "/etc/rancher/node";
 pub const PASSWORD_FILE: &str = "/etc/rancher/node/password";
 /// The agent reaches the server through a local proxy, so this is the name that it verifies.
 pub(super) const TLS_NAME: &str = "127.0.0.1";
-/// A stuck agent repeats its error at least every ten seconds.
-const LISTENING_PERIOD: Duration = Duration::from_secs(13);
 /// Covers the pause since the last attempt.
 const LOOK_BACK: Duration = Duration::from_secs(3);
-/// The probe has just ruled these out, and the agent may not have tried again yet.
-const SETTLED_BY_PROBE: [Code; 3] = [Code::ServerUnreachable, Code::ServerNotReady, Code::DnsUnresolved];
 
 #[derive(Clone, Copy)]
 pub struct Rancher(pub Distribution);
@@ -109,6 +105,7 @@ impl Cluster for Rancher {
         if files.exists(&Job::restart_note(unit)) || systemd.unit(unit).await?.is_stopped() {
             // Stopped first, so that the old process's complaints are not taken for the new one's.
             systemd.complete(Verb::Stop, unit, Duration::from_secs(100)).await?;
+            remove_empty_credentials(job)?;
             since = SystemTime::now();
             systemd.ask(Verb::Start, unit).await?;
             files.remove(&Job::restart_note(unit))?;
@@ -118,7 +115,7 @@ impl Cluster for Rancher {
             while !credentials::is_registered(job).await {
                 if systemd.unit(unit).await.is_ok_and(|unit| unit.has_crashed()) {
                     return Err(Outcome::Failed(
-                        diagnose::unit_trouble(job, unit, since - LISTENING_PERIOD).await,
+                        diagnose::unit_trouble(job, unit, since - complaints::LISTENING_PERIOD).await,
                     ));
                 }
                 tokio::time::sleep(Duration::from_millis(500)).await;
@@ -127,8 +124,7 @@ impl Cluster for Rancher {
         };
         tokio::select! {
             result = registered => result,
-            faults = complaints(job, since) => Err(Outcome::Failed(faults?)),
-            () = tokio::time::sleep(LISTENING_PERIOD) => Err(Outcome::Pending),
+            outcome = complaints::listen(job, since) => Err(outcome?),
         }
     }
 
@@ -163,16 +159,9 @@ impl Rancher {
     }
 }
 
-/// Ends when the agent's journal shows a fault.
-async fn complaints(job: &Job, since: SystemTime) -> Result<Vec<Fault>, Fault> {
-    let mut follower = journal::follow(&job.host.files, &job.layout.unit, since)?;
-    let mut diagnosis = Diagnosis::new();
-    loop {
-        diagnosis.feed(&follower.next_line().await);
-        let faults: Vec<Fault> =
-            diagnosis.faults().into_iter().filter(|fault| !SETTLED_BY_PROBE.contains(&fault.code)).collect();
-        if !faults.is_empty() {
-            return Ok(faults);
-        }
-    }
+/// The agent does not flush its keys and certificates, so a power cut can leave them empty. It fetches missing ones anew.
+fn remove_empty_credentials(job: &Job) -> Result<(), HostError> {
+    let files = &job.host.files;
+    let is_empty = |path: &&String| files.locate(path).symlink_metadata().is_ok_and(|it| it.len() == 0);
+    job.layout.join_files.iter().filter(is_empty).try_for_each(|path| files.remove(path))
 }

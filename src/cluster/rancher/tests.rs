@@ -169,3 +169,17 @@ async fn a_wrong_checksum_leaves_nothing() {
     );
     assert!(scratch.host.files.list("/opt/bin").is_empty() && !scratch.host.files.exists("/etc/systemd"));
 }
+
+#[test]
+fn only_credentials_that_a_power_cut_left_empty_are_removed() {
+    let scratch = Scratch::new();
+    let path = |name| format!("/var/lib/rancher/k3s/agent/{name}");
+    for (name, content) in [("client-kubelet.crt", ""), ("client-kubelet.key", "a key"), ("other", "")] {
+        scratch.write(&path(name), content);
+    }
+    super::remove_empty_credentials(&Job::sample(&scratch, Distribution::K3s, "")).unwrap();
+    assert_eq!(
+        scratch.host.files.list("/var/lib/rancher/k3s/agent"),
+        ["client-kubelet.key", "other"].map(path)
+    );
+}
