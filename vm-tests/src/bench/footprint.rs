@@ -3,15 +3,14 @@
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use super::{Samples, count_from};
+use super::{Samples, short_root};
 use crate::error::Doing;
 use crate::process::{command, fresh_folder, write};
 use crate::rancher::Server;
-use crate::{Error, Lab, Result, Vm, VmSpec, ensure, ensure_eq};
+use crate::{Error, Lab, Result, Vm, ensure};
 
 const DOWNLOAD_BYTES: usize = 250_000_000;
 const QUIET_PERIOD: Duration = Duration::from_secs(180);
-const BATCH: usize = 500;
 const MAIN_PID: &str = "systemctl show --value --property MainPID joinagent";
 
 /// The number after `key` in one of the agent's files under `/proc`.
@@ -25,7 +24,9 @@ fn reading(vm: &Vm, pid: &str, file: &str, key: &str) -> Result<f64> {
 pub fn run(lab: &Lab) -> Result {
     let server = Server::k3s(lab)?;
     let (releases, mut artifact) = server.publish_release()?;
-    artifact.content.resize(artifact.content.len().max(DOWNLOAD_BYTES), 0);
+    // The program reads its own end, so the padding goes between two copies.
+    let padding = vec![0; DOWNLOAD_BYTES.saturating_sub(2 * artifact.content.len())];
+    artifact.content = [&artifact.content[..], &padding, &artifact.content].concat();
     server.republish(&releases, artifact);
     let vm = lab.boot(server.downloading_clone("measured", &releases, ""))?;
     lab.wait_until_joined(&vm)?;
@@ -55,8 +56,7 @@ pub fn run(lab: &Lab) -> Result {
 
 /// The guest's status on a scratch root, where a socket plays the running daemon.
 fn time_status(lab: &Lab, vm: &Vm) -> Result<Samples> {
-    // Short, as a socket's path must be.
-    let root = std::env::temp_dir().join(format!("joinagent-bench-{}", vm.uuid()));
+    let root = short_root()?;
     let folder = root.join("run/joinagent");
     fresh_folder(&folder)?;
     write(&folder.join("status.json"), vm.read("/run/joinagent/status.json")?)?;
@@ -68,23 +68,5 @@ fn time_status(lab: &Lab, vm: &Vm) -> Result<Samples> {
         milliseconds.add(start.elapsed().as_secs_f64() * 1000.0);
         ensure!(output.doing("run joinagent status")?.status.success(), "the status is not `ready`");
     }
-    crate::process::remove_folder(&root).map(|()| milliseconds)
-}
-
-pub fn rechecks(lab: &Lab) -> Result {
-    let clone = VmSpec::new("guarded").prepared_for_kubeadm().config(&lab.cluster.token()?.config());
-    let vm = lab.boot(clone.file("/opt/recheck.py", include_str!("recheck.py")))?;
-    lab.wait_until_joined(&vm)?;
-    let pid = vm.run(MAIN_PID)?;
-    let written = || reading(&vm, &pid, "io", "write_bytes:");
-    let before = written()?;
-    for batch in 1..=count_from("JOINAGENT_LAB_RECHECKS", 10_000).div_ceil(BATCH) {
-        vm.run(&format!("python3 -I /opt/recheck.py {BATCH}"))?;
-        let (heap, open) =
-            (reading(&vm, &pid, "status", "RssAnon:")?, vm.run(&format!("ls /proc/{pid}/fd | wc -l"))?);
-        lab.note(&format!("{} rechecks: {heap} KiB of own memory, {open} open files", batch * BATCH));
-    }
-    println!("bytes written to disk meanwhile: {}", written()? - before);
-    ensure_eq!(vm.status()?.state, "ready");
-    Ok(())
+    Ok(milliseconds)
 }

@@ -3,9 +3,14 @@
 mod boot;
 mod faults;
 mod footprint;
+mod rechecks;
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
+use crate::Result;
+use crate::process::fresh_folder;
+use crate::sandbox::RUNTIME_FOLDER;
 use crate::scenarios::Scenario;
 
 pub const ALL: &[Scenario] = &[
@@ -13,11 +18,17 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "causes", in_ci: false, run: faults::with_agent },
     Scenario { name: "waits", in_ci: false, run: faults::waits },
     Scenario { name: "footprint", in_ci: false, run: footprint::run },
-    Scenario { name: "rechecks", in_ci: false, run: footprint::rechecks },
+    Scenario { name: "rechecks", in_ci: false, run: rechecks::run },
 ];
 
 fn count_from(variable: &str, default: usize) -> usize {
     std::env::var(variable).ok().and_then(|count| count.parse().ok()).unwrap_or(default).max(1)
+}
+
+/// A scratch root for the agent on the host. Its path is short enough for a socket's.
+fn short_root() -> Result<PathBuf> {
+    let root = Path::new(RUNTIME_FOLDER).join("root");
+    fresh_folder(&root).map(|()| root)
 }
 
 #[derive(Default)]

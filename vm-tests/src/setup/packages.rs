@@ -19,6 +19,7 @@ const PACKAGES: &[&str] = &[
     "iproute2",
     "mmdebstrap",
     "openssl",
+    "python3",
     "qemu-system-x86",
     "uidmap",
 ];
