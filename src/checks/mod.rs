@@ -26,6 +26,8 @@ use crate::faults::Stage;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     BeforeJoin,
+    /// It is slow and only ever warns, so the join does not wait for it.
+    BesideJoin,
     /// The guard goes on with it.
     Always,
     /// The daemon's stages do this their own way.
@@ -74,7 +76,7 @@ pub const ALL: &[Entry] = entries! {
     "proxy", Runtime, BeforeJoin, runtime::proxy::Proxy;
     "runtime", Runtime, BeforeJoin, runtime::service::Service;
     "pod resolver", Runtime, BeforeJoin, runtime::pod_resolver::PodResolver;
-    "sandbox image", Runtime, BeforeJoin, runtime::sandbox_image::SandboxImage;
+    "sandbox image", Runtime, BesideJoin, runtime::sandbox_image::SandboxImage;
     "kubelet settings", Join, BeforeJoin, kubelet_settings::KubeletSettings;
     "node name", Join, Never, membership::NameIsFree;
     "pod network", Ready, Always, runtime::pod_network::PodNetwork;

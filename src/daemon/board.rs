@@ -38,6 +38,7 @@ struct Inner {
     /// What a stage said that it is doing.
     activity: Option<(Stage, String)>,
     warnings: BTreeMap<Stage, Vec<Fault>>,
+    warnings_beside_join: Vec<Fault>,
     repairs: Vec<Repair>,
     reporter: Reporter,
 }
@@ -68,6 +69,7 @@ impl Board {
             distribution: None,
             activity: None,
             warnings: BTreeMap::new(),
+            warnings_beside_join: Vec::new(),
             reporter: Reporter::new(Story::after(repairs.clone()), feed.clone()),
             repairs,
         };
@@ -99,6 +101,7 @@ impl Board {
         self.update(|inner, _| {
             inner.machine = Machine::new(inner.machine.deadline(), None);
             inner.warnings.clear();
+            inner.warnings_beside_join.clear();
         });
     }
 
@@ -135,6 +138,11 @@ impl Board {
     pub fn warn(&self, stage: Stage, mut warnings: Vec<Fault>) {
         warnings.iter_mut().for_each(|warning| warning.stage = stage);
         self.inner.borrow_mut().warnings.insert(stage, warnings);
+    }
+
+    /// These come in the middle of a stage, so they are published at once.
+    pub fn warn_beside_join(&self, warnings: Vec<Fault>) {
+        self.update(|inner, _| inner.warnings_beside_join = warnings);
     }
 
     pub fn repaired(&self, code: Code, summary: String) {
@@ -210,7 +218,13 @@ impl Inner {
             stages: self.machine.records(now),
             faults,
             warnings: dated(
-                self.warnings.values().flatten().cloned().chain(undelivered).collect(),
+                self.warnings
+                    .values()
+                    .flatten()
+                    .chain(&self.warnings_beside_join)
+                    .cloned()
+                    .chain(undelivered)
+                    .collect(),
                 &self.draft.warnings,
             ),
             repairs: self.repairs.clone(),

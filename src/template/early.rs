@@ -14,6 +14,8 @@ use crate::platform::{self, config_files::Layers};
 use crate::status::Repair;
 
 const NIC_PATIENCE: Duration = Duration::from_secs(20);
+const NIC_POLL: Duration = Duration::from_millis(100);
+const UDEV_RECORDS: &str = "/run/udev/data";
 /// The boot comes first. Not the lowest priority, since the daemon may come to wait for an answer.
 const HEAD_START_NICENESS: i32 = 10;
 /// For the daemon, which puts them in the status.
@@ -54,18 +56,33 @@ pub async fn give_head_start(host: &Host) {
     let _ = rustix::process::nice(HEAD_START_NICENESS);
     let job = Job::new(host, Settings::default(), Distribution::Kubeadm);
     if job.program("kubeadm").is_some() && credentials::obstacles(&job).is_empty() {
+        // Niceness counts only within a unit, and everything waits for udev to bring up the network.
+        wait_for_nic(|| has_set_up_nic(&host.files)).await;
         checks::ask_ahead(&job).await;
     }
 }
 
+/// udev keeps a record for each interface that it is done with. The first is the loopback.
+pub(super) fn has_set_up_nic(files: &Files) -> bool {
+    let index = |record: &String| record.strip_prefix(UDEV_RECORDS)?.strip_prefix("/n")?.parse::<u32>().ok();
+    files.list(UDEV_RECORDS).iter().filter_map(index).any(|index| index > 1)
+}
+
 /// A machine without a UUID is known by its NICs, whose driver udev may not have loaded yet.
 async fn await_identity(files: &Files) {
-    let known = async {
-        while machine_id::is_recorded(files) && platform::identity(files) == MachineIdentity::default() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+    wait_for_nic(|| {
+        !machine_id::is_recorded(files) || platform::identity(files) != MachineIdentity::default()
+    })
+    .await;
+}
+
+async fn wait_for_nic(is_there: impl Fn() -> bool) {
+    let arrival = async {
+        while !is_there() {
+            tokio::time::sleep(NIC_POLL).await;
         }
     };
-    let _ = tokio::time::timeout(NIC_PATIENCE, known).await;
+    let _ = tokio::time::timeout(NIC_PATIENCE, arrival).await;
 }
 
 /// Each is given out once.

@@ -14,6 +14,9 @@ use crate::status::{StageOutcome, StageRecord, State};
 
 /// For this long a person or an autoscaler is probably watching, so probes repeat briskly.
 const BRISK_PERIOD: Duration = Duration::from_secs(300);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// From one attempt's start to the next. A cure is then noticed within 2 s, even by a slower attempt.
+const BRISK_INTERVAL: Duration = Duration::from_millis(1500);
 const BRISK_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const GUARD_PAUSE: Duration = Duration::from_secs(66);
@@ -76,6 +79,7 @@ pub struct Machine {
     furthest: Stage,
     faults: Vec<Fault>,
     failures: u32,
+    attempt_began: Duration,
     is_idle: bool,
     /// When the deadline began to count.
     started: Option<Duration>,
@@ -94,6 +98,7 @@ impl Machine {
             furthest: Stage::Config,
             faults: Vec::new(),
             failures: 0,
+            attempt_began: Duration::ZERO,
             is_idle: false,
             started,
             deadline,
@@ -124,7 +129,10 @@ impl Machine {
     pub fn on(&mut self, event: Event, now: Duration) -> Next {
         match event {
             Event::Finished { outcome, jitter } => self.finished(outcome, jitter, now),
-            Event::Woken => self.enter(Stage::Config, now),
+            Event::Woken => {
+                self.attempt_began = now;
+                self.enter(Stage::Config, now)
+            }
         }
     }
 
@@ -156,7 +164,7 @@ impl Machine {
         let doubling =
             |first: Duration, count: u32| first.saturating_mul(1 << count.min(16)).min(LONGEST_PAUSE);
         let is_brisk = now.saturating_sub(self.started.unwrap_or_default()) < BRISK_PERIOD;
-        let ceiling = if is_brisk { BRISK_PAUSE } else { LONGEST_PAUSE };
+        let ceiling = if is_brisk { BRISK_INTERVAL } else { LONGEST_PAUSE };
         let (pause, faults) = match outcome {
             Outcome::Done | Outcome::Skipped => {
                 self.pass(stage, outcome == Outcome::Skipped, now);
@@ -168,7 +176,9 @@ impl Machine {
             Outcome::Idle => (GUARD_PAUSE, Some(Vec::new())),
             Outcome::Pending => (BRISK_PAUSE, Some(Vec::new())),
             Outcome::Failed(ref faults) => {
-                (doubling(BRISK_PAUSE / 4, self.failures).min(ceiling), Some(faults.clone()))
+                let interval = doubling(SHORTEST_PAUSE, self.failures).min(ceiling);
+                let left = interval.saturating_sub(now.saturating_sub(self.attempt_began));
+                (left.max(SHORTEST_PAUSE), Some(faults.clone()))
             }
             Outcome::Aborted(ref faults) => (doubling(BRISK_PAUSE, self.failures), Some(faults.clone())),
         };

@@ -73,10 +73,24 @@ fn probes_repeat_briskly_for_five_minutes_and_lost_work_backs_off() {
     };
     assert_eq!(
         pauses(failed(Code::Unknown), &[0, 1, 2, 3, 299, 300, 400]),
-        [0.5, 1.0, 2.0, 2.0, 2.0, 16.0, 30.0]
+        [0.5, 1.0, 1.5, 1.5, 1.5, 16.0, 30.0]
     );
     let aborted = Outcome::Aborted(vec![Fault::new(Code::Unknown, "")]);
     assert_eq!(pauses(aborted, &[0, 1, 2, 3, 4]), [2.0, 4.0, 8.0, 16.0, 30.0]);
+}
+
+#[test]
+fn the_time_of_a_failed_probe_counts_toward_the_next_but_some_pause_remains() {
+    for (took, pause) in [(400, 1100), (1200, 500), (9000, 500)] {
+        let mut machine = Machine::new(DEADLINE, None);
+        for second in 0..3 {
+            pass(&mut machine, Some((Stage::Config, failed(Code::Unknown))), at(second));
+        }
+        machine.on(Event::Woken, at(10));
+        let end = Event::Finished { outcome: failed(Code::Unknown), jitter: 0.0 };
+        let next = machine.on(end, at(10) + Duration::from_millis(took));
+        assert_eq!(next, Next::Pause(Duration::from_millis(pause)), "{took}");
+    }
 }
 
 #[test]

@@ -20,12 +20,10 @@ const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// Asks what every join under kubeadm will ask. The programs are then in the page cache too.
 pub async fn ask_ahead(job: &Job) {
     job.memory.is_head_start.set(true);
-    let _ = containerd_config::Config::load(job).await;
     for program in ["kubelet", "kubeadm"] {
         let _ = job.version_of(program).await;
     }
-    // Only to load it: what it will be asked needs a running containerd.
-    let _ = job.output_of("ctr", &["--version"], &[]).await;
+    let _ = containerd_config::Config::load(job).await;
 }
 
 /// The CRI socket that the configuration or an earlier join chose.

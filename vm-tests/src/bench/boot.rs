@@ -8,7 +8,7 @@ use super::{Samples, count_from};
 use crate::cluster::Token;
 use crate::process::read;
 use crate::vm::CONFIG_FILE;
-use crate::{Lab, Result, VmSpec, wait};
+use crate::{Error, Lab, Result, VmSpec, wait};
 
 pub const KUBELET_LINK: &str = "/etc/systemd/system/multi-user.target.wants/kubelet.service";
 /// What kubeadm's manual asks for, and no more.
@@ -20,14 +20,17 @@ const PREPARATION: [&str; 5] = [
     "systemctl restart containerd",
 ];
 
-type Arm = fn(VmSpec, &Token) -> VmSpec;
-
-const ARMS: [(&str, Arm); 4] = [
-    ("script", script),
-    ("agent-cloud-init", with_cloud_init),
-    ("floor", floor),
-    ("agent", without_cloud_init),
+/// Each with a part of the last line in the journal that shows it.
+const MOMENTS: [(&str, &str); 6] = [
+    ("services may start", "Reached target sysinit.target"),
+    ("the DHCP lease", "DHCPv4 address"),
+    ("containerd is up", "containerd successfully booted"),
+    ("kubeadm's checks are over", "systemd[1]: Reloading"),
+    ("the kubelet is started", "Started kubelet.service"),
+    ("the kubelet has its keys", "\"Kubelet version\""),
 ];
+
+type Arm = (&'static str, fn(VmSpec, &Token) -> VmSpec);
 
 fn script(clone: VmSpec, token: &Token) -> VmSpec {
     clone.without_agent().cloud_init(json!({"runcmd": ([&PREPARATION[..], &[&token.join_command]].concat())}))
@@ -57,31 +60,67 @@ fn without_cloud_init(clone: VmSpec, token: &Token) -> VmSpec {
     clone.without(KUBELET_LINK).prepared_for_kubeadm().nocloud_drive(user_data(token))
 }
 
-pub fn run(lab: &Lab) -> Result {
+pub fn against_script(lab: &Lab) -> Result {
+    compare(lab, [("script", script), ("agent", with_cloud_init)])
+}
+
+pub fn against_floor(lab: &Lab) -> Result {
+    compare(lab, [("floor", floor), ("agent", without_cloud_init)])
+}
+
+#[derive(Default)]
+struct Figures {
+    ready: Samples,
+    moments: [Samples; MOMENTS.len()],
+}
+
+/// A shared host's speed drifts by more than the arms differ. So each round gives a ratio, and the arms take turns to go first.
+fn compare(lab: &Lab, arms: [Arm; 2]) -> Result {
     let token = lab.cluster.token()?;
     // One watch, since a poll of the cluster or of the guest would take the guest's processor time.
     let columns = r#"jsonpath={.metadata.name} {.status.conditions[?(@.type=="Ready")].status}{"\n"}"#;
     let _watch =
         lab.serve("nodes", lab.cluster.client("kubectl").args(["get", "nodes", "--watch", "-o", columns]))?;
-    let seen = || Ok(String::from_utf8_lossy(&read(&lab.artefacts.join("nodes.log"))?).into_owned());
-    let mut seconds: [Samples; 4] = Default::default();
-    for round in 0..count_from("JOINAGENT_LAB_ROUNDS", 5) {
-        for ((arm, prepare), samples) in ARMS.iter().zip(&mut seconds) {
-            let vm = lab.power_on(prepare(VmSpec::new(&format!("{arm}-{round}")), &token))?;
-            let (start, ready) = (Instant::now(), format!("{} True", vm.name()));
-            wait::closely(&ready, seen, |lines| lines.lines().any(|line| line == ready))?;
-            samples.add(start.elapsed().as_secs_f64());
-            lab.note(&format!("Ready after {:.1?}", start.elapsed()));
-            if round == 0 {
-                vm.keep_evidence();
-            }
-            lab.destroy(&vm)?;
+    let (mut figures, mut ratios) = (<[Figures; 2]>::default(), Samples::default());
+    for round in 0..count_from("JOINAGENT_LAB_ROUNDS", 8) {
+        let mut seconds = [0.0; 2];
+        for side in [round % 2, 1 - round % 2] {
+            let (arm, prepare) = arms[side];
+            let clone = prepare(VmSpec::new(&format!("{arm}-{round}")), &token);
+            seconds[side] = measure(lab, clone, &mut figures[side])?;
+        }
+        ratios.add(seconds[1] / seconds[0]);
+    }
+    for ((arm, _), figures) in arms.iter().zip(&figures) {
+        println!("\n{arm}, seconds from power-on to Ready: {:.1}", figures.ready);
+        for ((moment, _), samples) in MOMENTS.iter().zip(&figures.moments) {
+            println!("  from the kernel's start until {moment}: {samples:.1}");
         }
     }
-    println!("\nSeconds from power-on to Ready");
-    ARMS.iter().zip(&seconds).for_each(|((arm, _), samples)| println!("  {arm:18}{samples}"));
-    let [script, with_cloud_init, floor, without] = seconds.map(|samples| samples.median());
-    println!("  with cloud-init: {:.2} times the script", with_cloud_init / script);
-    println!("  without:         {:.2} times the floor", without / floor);
+    println!("\nratio of the medians: {:.2}", figures[1].ready.median() / figures[0].ready.median());
+    println!("ratio within a round: {ratios:.2}");
     Ok(())
+}
+
+fn measure(lab: &Lab, clone: VmSpec, figures: &mut Figures) -> Result<f64> {
+    let seen = || Ok(String::from_utf8_lossy(&read(&lab.artefacts.join("nodes.log"))?).into_owned());
+    let vm = lab.power_on(clone)?;
+    let (start, ready) = (Instant::now(), format!("{} True", vm.name()));
+    wait::closely(&ready, seen, |lines| lines.lines().any(|line| line == ready))?;
+    let seconds = start.elapsed().as_secs_f64();
+    figures.ready.add(seconds);
+    lab.note(&format!("Ready after {seconds:.1} s"));
+    vm.keep_evidence();
+    let journal = String::from_utf8_lossy(&read(&vm.artefacts.join("journal.log"))?).into_owned();
+    for ((moment, sign), samples) in MOMENTS.iter().zip(&mut figures.moments) {
+        let missing = || Error::Setup(format!("the journal of {} does not say when {moment}", vm.name()));
+        samples.add(last_time_of(sign, &journal).ok_or_else(missing)?);
+    }
+    lab.destroy(&vm)?;
+    Ok(seconds)
+}
+
+fn last_time_of(sign: &str, journal: &str) -> Option<f64> {
+    let line = journal.lines().rfind(|line| line.contains(sign))?;
+    line.strip_prefix('[')?.split_once(']')?.0.trim().parse().ok()
 }

@@ -11,7 +11,9 @@ use crate::network::HOST;
 use crate::status::Status;
 use crate::{Lab, Result, Vm, VmSpec, ensure, wait};
 
-/// Longer than kubeadm's waits, and than the agent's five brisk minutes with three slow pauses.
+/// kubeadm gives up on none of the cases before this.
+const SHORTEST_WAIT: Duration = Duration::from_secs(240);
+/// Longer than the agent's five brisk minutes with three slow pauses.
 const WATCH: Duration = Duration::from_secs(400);
 const BRISK: Duration = Duration::from_secs(300);
 /// Connections closer together than this belong to one attempt.
@@ -85,7 +87,7 @@ pub fn waits(lab: &Lab) -> Result {
         let timed = format!("start=$({now}); {line} || echo $(($({now}) - start)) >/run/took");
         vm.run(&format!("({timed}) >/run/said 2>&1 &"))?;
     }
-    retries(lab)?;
+    std::thread::sleep(SHORTEST_WAIT);
     for (vm, _) in &machines {
         let took = wait::until("kubeadm's error", || vm.read("/run/took"), |it| !it.is_empty())?;
         let error = vm.run("grep -m1 '^error' /run/said")?;
@@ -95,7 +97,7 @@ pub fn waits(lab: &Lab) -> Result {
 }
 
 /// A fault can clear at any moment, so the longest gap between two attempts is the figure.
-fn retries(lab: &Lab) -> Result {
+pub fn retries(lab: &Lab) -> Result {
     let listener = TcpListener::bind((HOST, 7001)).doing("listen")?;
     listener.set_nonblocking(true).doing("listen")?;
     let clone = VmSpec::new("retrying").without(KUBELET_LINK).prepared_for_kubeadm();

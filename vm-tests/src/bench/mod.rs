@@ -14,9 +14,11 @@ use crate::sandbox::RUNTIME_FOLDER;
 use crate::scenarios::Scenario;
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "boot", in_ci: false, run: boot::run },
+    Scenario { name: "boot", in_ci: false, run: boot::against_floor },
+    Scenario { name: "boot-cloud-init", in_ci: false, run: boot::against_script },
     Scenario { name: "causes", in_ci: false, run: faults::with_agent },
     Scenario { name: "waits", in_ci: false, run: faults::waits },
+    Scenario { name: "retries", in_ci: false, run: faults::retries },
     Scenario { name: "footprint", in_ci: false, run: footprint::run },
     Scenario { name: "rechecks", in_ci: false, run: rechecks::run },
 ];
@@ -46,8 +48,9 @@ impl Samples {
 
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (count, median) = (self.0.len(), self.median());
-        write!(f, "median {median:.1}, from {:.1} to {:.1}, in {count} runs", self.0[0], self.0[count - 1])
+        let (count, median, places) = (self.0.len(), self.median(), f.precision().unwrap_or(1));
+        let (least, most) = (self.0[0], self.0[count - 1]);
+        write!(f, "median {median:.places$}, from {least:.places$} to {most:.places$}, in {count} runs")
     }
 }
 

@@ -28,7 +28,7 @@ pub use spec::{CONFIG_FILE, VmSpec};
 pub struct Vm {
     spec: VmSpec,
     wiring: Wiring,
-    artefacts: PathBuf,
+    pub(crate) artefacts: PathBuf,
     command_line: RefCell<Command>,
     qemu: RefCell<Daemon>,
 }
