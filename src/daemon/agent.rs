@@ -49,12 +49,14 @@ pub(super) struct Agent {
 
 impl Agent {
     pub fn new(host: &Host, board: &Rc<Board>, inbox: &Rc<Inbox>) -> Agent {
+        // The config stage reports a seal that cannot be read.
+        let seal = Seal::load(&host.files).ok().flatten();
         Agent {
             host: host.clone(),
             board: board.clone(),
             inbox: inbox.clone(),
             started: kernel::uptime(),
-            memory: Rc::default(),
+            memory: Rc::new(Memory::knowing(seal.map(|it| it.versions).unwrap_or_default())),
             failed_hooks: BTreeMap::new(),
             last_good: None,
             job: None,

@@ -117,6 +117,10 @@ impl Systemd for Fake {
             .unwrap_or(Unit { active: "inactive".to_owned(), ..Unit::default() }))
     }
 
+    async fn has_job(&self, name: &str) -> Result<bool, HostError> {
+        Ok(self.unit(name).await?.has_job)
+    }
+
     async fn ask(&self, verb: Verb, name: &str) -> Result<(), HostError> {
         if let Some(unit) = self.units.borrow_mut().get_mut(name) {
             match verb {

@@ -42,7 +42,11 @@ impl Unit {
 
     /// It has died and is not running now.
     pub fn has_crashed(&self) -> bool {
-        self.active == "failed" || self.sub.starts_with("auto-restart")
+        self.active == "failed" || self.awaits_auto_restart()
+    }
+
+    fn awaits_auto_restart(&self) -> bool {
+        self.sub.starts_with("auto-restart")
     }
 
     /// Not masked or static. Which of the two it is, systemd updates only at a reload, so ask regardless.
@@ -71,6 +75,8 @@ pub enum Verb {
 #[async_trait(?Send)]
 pub trait Systemd {
     async fn unit(&self, name: &str) -> Result<Unit, HostError>;
+    /// Far cheaper than `unit`, for which systemd reads a unit that is not in use, and all that it names.
+    async fn has_job(&self, name: &str) -> Result<bool, HostError>;
     async fn ask(&self, verb: Verb, name: &str) -> Result<(), HostError>;
     /// Rereads unit files.
     async fn reload(&self) -> Result<(), HostError>;
@@ -99,7 +105,8 @@ impl dyn Systemd {
         let deadline = tokio::time::Instant::now() + limit;
         loop {
             let unit = self.unit(name).await?;
-            if !unit.has_job || unit.has_crashed() || tokio::time::Instant::now() >= deadline {
+            // Not `has_crashed`: a restart whose stop went badly passes through `failed`.
+            if !unit.has_job || unit.awaits_auto_restart() || tokio::time::Instant::now() >= deadline {
                 return Ok(unit);
             }
             changes.next().await;
@@ -255,6 +262,15 @@ impl Systemd for Bus {
             unit.environment = self.property(&path, "Service", "Environment").await?;
         }
         Ok(unit)
+    }
+
+    async fn has_job(&self, name: &str) -> Result<bool, HostError> {
+        match self.call(SYSTEMD, "GetUnit", &(name,)).await {
+            Err(HostError::Bus { cause, .. }) if cause.contains("NoSuchUnit") => return Ok(false),
+            result => result?,
+        }
+        let (id, _): (u32, OwnedObjectPath) = self.property(&unit_path(name), "Unit", "Job").await?;
+        Ok(id != 0)
     }
 
     async fn ask(&self, verb: Verb, name: &str) -> Result<(), HostError> {

@@ -47,9 +47,9 @@ pub async fn is_pending(host: &Host, step: Step) -> bool {
         && json(&host.files, "status.json")["v1"][key]["finished"].is_null()
         && host
             .systemd
-            .unit(step.unit())
+            .has_job(step.unit())
             .await
-            .map_or(!host.files.exists(&format!("{RUN_DIR}/disabled")), |unit| unit.has_job)
+            .unwrap_or_else(|_| !host.files.exists(&format!("{RUN_DIR}/disabled")))
 }
 
 /// Whether cloud-init has run in this boot, or is going to.

@@ -1,6 +1,6 @@
 //! What `seal` leaves for the template's next boot and for its clones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,9 @@ pub struct Seal {
     pub(super) template: Option<MachineIdentity>,
     /// The template's names, which no clone takes for its own.
     pub(super) names: BTreeSet<String>,
+    /// By the program's fingerprint. They spare each clone the wait for two large programs to start.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
     /// This and the rest is what `--undo` puts back.
     pub(super) disabled: Vec<Link>,
     pub(super) machine_id: Option<String>,
@@ -34,6 +37,7 @@ impl Seal {
             format: saved::FORMAT,
             template: None,
             names: BTreeSet::new(),
+            versions: BTreeMap::new(),
             disabled: Vec::new(),
             machine_id: None,
             agent_was_running: false,
@@ -75,11 +79,12 @@ mod tests {
         let scratch = Scratch::new();
         scratch
             .write("/var/lib/joinagent/seal.json", include_str!("../../tests/fixtures/seal-format-1.json"));
-        let Seal { format, template, names, disabled, machine_id, agent_was_running } =
+        let Seal { format, template, names, versions, disabled, machine_id, agent_was_running } =
             Seal::load(&scratch.host.files).unwrap().unwrap();
         let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned()];
         assert_eq!(template, Some(MachineIdentity::new(Some("0a1b2c3d-1111-4222-8333-444455556666"), macs)));
         assert_eq!(Vec::from_iter(names), ["golden", "golden.lan"]);
+        assert_eq!(versions["/usr/bin/kubelet 59195684 1765000000.000000000"], "1.34.3");
         assert!(disabled == [Link::new("multi-user.target", "k3s-agent.service")]);
         assert_eq!(machine_id.unwrap(), "5f0c1d2e3a4b4c5d8e6f708192a3b4c5");
         assert_eq!((format, agent_was_running), (1, true));

@@ -1,13 +1,15 @@
 //! Turns a machine or an image into a template, and back.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use super::units::{self, AGENT, EARLY, OF_DISTRIBUTIONS};
 use super::{Seal, TemplateError, node_files, record};
 use crate::bootstrap::identity::MachineIdentity;
 use crate::checks::{CLOUD_INIT_DROP_IN, machine_id};
-use crate::cluster;
-use crate::config::Settings;
+use crate::cluster::{self, Job};
+use crate::config::{Distribution, Settings};
 use crate::daemon::saved::{Progress, Saved};
 use crate::host::lock::{self, Lock};
 use crate::host::systemd::Verb;
@@ -62,6 +64,7 @@ pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
     seal.agent_was_running |= agent_was_running;
     seal.machine_id = machine_id::current(files).or(seal.machine_id);
     seal.names.extend(own_names(host));
+    seal.versions = versions(host, &settings).await;
     if units::is_booted(host) {
         seal.template = Some(platform::identity(files)).filter(|it| *it != MachineIdentity::default());
     }
@@ -148,6 +151,20 @@ fn own_names(host: &Host) -> Vec<String> {
     }
     let with_short_form = |name: String| [name.split('.').next().unwrap_or_default().to_owned(), name];
     names.into_iter().flat_map(with_short_form).filter(|name| !name.is_empty()).collect()
+}
+
+/// A mounted image's programs are not run: they may be for another processor, and are not the builder's to trust.
+async fn versions(host: &Host, settings: &Settings) -> BTreeMap<String, String> {
+    let mut versions = BTreeMap::new();
+    if units::is_booted(host) || host.files.locate("/") == Path::new("/") {
+        let job = Job::new(host, settings.clone(), Distribution::Kubeadm);
+        for name in ["kubelet", "kubeadm"] {
+            versions.extend(
+                job.fingerprint_of(name).zip(job.version_of(name).await.ok().map(|it| it.to_string())),
+            );
+        }
+    }
+    versions
 }
 
 /// Says whether the unit was running.

@@ -3,6 +3,7 @@ use super::seal::Outcome;
 use super::*;
 use crate::bootstrap::identity::MachineIdentity;
 use crate::checks::machine_id;
+use crate::cluster::{Job, Memory};
 use crate::config::Distribution;
 use crate::daemon::saved::Saved;
 use crate::faults::Code;
@@ -300,4 +301,27 @@ fn the_head_start_waits_for_more_than_the_loopback() {
         scratch.write(&format!("/run/udev/data/{record}"), "");
         assert_eq!(early::has_set_up_nic(&scratch.host.files), is_set_up, "{record}");
     }
+}
+
+#[tokio::test]
+async fn a_clone_knows_the_versions_of_unchanged_programs_without_running_them() {
+    let scratch = booted().await;
+    ["kubelet", "kubeadm"].iter().for_each(|name| scratch.program(name, "echo >>runs; echo v1.34.3"));
+    seal::seal(&scratch.host, false).await.unwrap();
+    scratch.write("/runs", "");
+    scratch.program("kubeadm", "echo >>runs; echo v1.35.10");
+    let mut job = Job::sample(&scratch, Distribution::Kubeadm, "");
+    job.memory = Memory::knowing(Seal::load(&scratch.host.files).unwrap().unwrap().versions).into();
+    for (name, version, runs) in [("kubelet", "1.34.3", 0), ("kubeadm", "1.35.10", 1)] {
+        assert_eq!(job.version_of(name).await.unwrap().to_string(), version);
+        assert_eq!(scratch.read("/runs").len(), runs);
+    }
+}
+
+#[tokio::test]
+async fn sealing_a_mounted_image_runs_none_of_its_programs() {
+    let scratch = image().await;
+    scratch.program("kubelet", "echo >>runs; echo v1.34.3");
+    seal::seal(&scratch.host, false).await.unwrap();
+    assert!(!scratch.host.files.exists("/runs"));
 }

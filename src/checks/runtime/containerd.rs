@@ -28,12 +28,35 @@ async fn wants_systemd(job: &Job) -> bool {
     job.kubelet_config().await.0["cgroupDriver"] != "cgroupfs"
 }
 
-async fn cgroup_driver(job: &Job, config: &Config) -> Option<Finding> {
+/// `None` for a runtime other than runc.
+fn has_systemd(config: &Config) -> Option<bool> {
     let name = runtime_name(config);
     let is_runc = config.text(Part::Runtime, &["containerd", "runtimes", &name, "runtime_type"]) == RUNC;
     let setting = config.get(Part::Runtime, &["containerd", "runtimes", &name, "options", "SystemdCgroup"]);
-    let (has, wants) =
-        (setting.and_then(toml_edit::Item::as_bool).unwrap_or(false), wants_systemd(job).await);
+    is_runc.then(|| setting.and_then(toml_edit::Item::as_bool).unwrap_or(false))
+}
+
+fn with_driver(config: Config, is_systemd: bool) -> Result<Source, Fault> {
+    let name = runtime_name(&config);
+    let driver = ["containerd", "runtimes", &name, "options", "SystemdCgroup"];
+    // In containerd 1, a runtime's table replaces the default one, type and all.
+    let kind = ["containerd", "runtimes", &name, "runtime_type"];
+    config.edited(Part::Runtime, &[(&driver, is_systemd.into())], &[(&kind, RUNC.into())])
+}
+
+/// Asks containerd about its settings, and about the edit that stock ones need. Nothing is changed.
+pub(super) async fn ask_ahead(job: &Job) {
+    if let Ok(config) = Config::load(job).await
+        && has_systemd(&config) == Some(false)
+        && let Ok(edited) = with_driver(config, true)
+        && !edited.has_imports()
+    {
+        let _ = containerd_config::try_out(job, &edited).await;
+    }
+}
+
+async fn cgroup_driver(job: &Job, config: &Config) -> Option<Finding> {
+    let (name, has, wants) = (runtime_name(config), has_systemd(config)?, wants_systemd(job).await);
     let driver = |is_systemd| if is_systemd { "systemd" } else { "cgroupfs" };
     let fault = Fault::new(
         Code::CgroupDriverMismatch,
@@ -43,8 +66,7 @@ async fn cgroup_driver(job: &Job, config: &Config) -> Option<Finding> {
         "Set SystemdCgroup = {wants} for {name} in {MAIN_FILE}, then: systemctl restart containerd"
     ));
     // With containerd 2, a recent kubelet asks for the driver, so a running node may be fine.
-    (is_runc && has != wants)
-        .then(|| Finding::fault(fault).blocking_if(job.phase != Phase::Joined).repairable())
+    (has != wants).then(|| Finding::fault(fault).blocking_if(job.phase != Phase::Joined).repairable())
 }
 
 fn cni_dirs(config: &Config) -> Vec<&str> {
@@ -135,11 +157,8 @@ impl Check for Containerd {
                 config.enable_cri(job, source).await.map(|()| "enabled containerd's CRI plugin".to_owned())
             }
             (Code::CgroupDriverMismatch, _) => {
-                let (name, wants) = (runtime_name(&config), wants_systemd(job).await);
-                let driver = ["containerd", "runtimes", &name, "options", "SystemdCgroup"];
-                // In containerd 1, a runtime's table replaces the default one, type and all.
-                let kind = ["containerd", "runtimes", &name, "runtime_type"];
-                config.set(job, Part::Runtime, &[(&driver, wants.into())], &[(&kind, RUNC.into())]).await?;
+                let wants = wants_systemd(job).await;
+                containerd_config::save(job, &with_driver(config, wants)?).await?;
                 Ok(format!("set SystemdCgroup = {wants} for containerd"))
             }
             (Code::CniNotReady, _) => {
@@ -149,7 +168,7 @@ impl Check for Containerd {
                     }
                     _ => ("bin_dir", USUAL_CNI_DIR.into()),
                 };
-                config.set(job, Part::Runtime, &[(&["cni", key], value)], &[]).await?;
+                config.set(job, Part::Runtime, &["cni", key], value).await?;
                 Ok(format!("pointed containerd at the CNI plugins in {USUAL_CNI_DIR}"))
             }
             _ => Err(fault.clone()),

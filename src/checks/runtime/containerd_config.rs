@@ -97,9 +97,21 @@ fn imports(files: &Files, main: &DocumentMut) -> Vec<String> {
     patterns.flat_map(expand).filter(|path| path != MAIN_FILE).collect()
 }
 
-async fn dump(job: &Job, path: &str, inputs: &[String]) -> Result<String, HostError> {
-    let located = job.host.files.locate(path);
-    job.output_of("containerd", &["--config", &located.to_string_lossy(), "config", "dump"], inputs).await
+/// What containerd makes of these texts. So the trial of an edit also serves the look that follows it.
+async fn dump_of(
+    job: &Job,
+    sources: &[Source],
+    ask: impl AsyncFnOnce(&str) -> Result<String, HostError>,
+) -> Result<String, HostError> {
+    let input: String = sources.iter().map(|it| format!("{}\0{}\0", it.path, it.document)).collect();
+    job.answer_of("containerd", "config dump", &input, ask).await
+}
+
+async fn dump(files: &Files, containerd: &str, path: &str) -> Result<String, HostError> {
+    let located = files.locate(path);
+    Program::new(files, containerd, &["--config", &located.to_string_lossy(), "config", "dump"])?
+        .stdout()
+        .await
 }
 
 impl Config {
@@ -111,7 +123,6 @@ impl Config {
             .into_iter()
             .chain(imported.iter().map(|path| parse(files, path)))
             .collect::<Result<Vec<_>, _>>()?;
-        let paths: Vec<String> = sources.iter().map(|source| source.path.clone()).collect();
         let broken = |fault| Box::new(Broken { path: MAIN_FILE.to_owned(), fault });
         let refused = |cause: String| {
             Fault::new(Code::RuntimeConfigInvalid, format!("containerd refuses {MAIN_FILE}"))
@@ -119,8 +130,8 @@ impl Config {
                 .remedy(REBUILD)
         };
         let text = match files.exists(MAIN_FILE) {
-            true => dump(job, MAIN_FILE, &paths).await,
-            false => job.output_of("containerd", &["config", "default"], &[]).await,
+            true => dump_of(job, &sources, async |containerd| dump(files, containerd, MAIN_FILE).await).await,
+            false => job.output_of("containerd", &["config", "default"]).await,
         };
         let text = text.map_err(|error| {
             broken(match error {
@@ -189,15 +200,18 @@ impl Config {
         save(job, &self.sources[source]).await
     }
 
-    /// Sets keys of one table, in the file that has the last word on it.
+    pub async fn set(self, job: &Job, part: Part, keys: &[&str], value: Value) -> Result<(), Fault> {
+        save(job, &self.edited(part, &[(keys, value)], &[])?).await
+    }
+
+    /// The file that has the last word on a table, with keys of that table set.
     /// `defaults` are added only where that file lacks them.
-    pub async fn set(
+    pub fn edited(
         mut self,
-        job: &Job,
         part: Part,
         values: &[(&[&str], Value)],
         defaults: &[(&[&str], Value)],
-    ) -> Result<(), Fault> {
+    ) -> Result<Source, Fault> {
         let is_containerd_1 = self.is_containerd_1();
         let main_version = self.main_version();
         let plugin_in = |source: &Source| part.plugin(version_of(&source.document).unwrap_or(main_version));
@@ -210,7 +224,7 @@ impl Config {
             .rposition(|it| lookup(&it.document, plugin_in(it), overriding).is_some())
             .unwrap_or(0);
         let plugin = plugin_in(&self.sources[index]);
-        let source = &mut self.sources[index];
+        let mut source = self.sources.swap_remove(index);
         if index == 0 && main_version > 1 {
             source.document.entry("version").or_insert(toml_edit::value(main_version));
         }
@@ -226,7 +240,7 @@ impl Config {
             insert(source.document.as_table_mut(), &[&["plugins", plugin], *keys].concat(), value.clone())
                 .ok_or_else(unusable)?;
         }
-        save(job, source).await
+        Ok(source)
     }
 }
 
@@ -256,29 +270,35 @@ fn insert(table: &mut dyn TableLike, keys: &[&str], mut value: Value) -> Option<
     Some(())
 }
 
-/// containerd reads the new text before it replaces the old.
-pub async fn save(job: &Job, source: &Source) -> Result<(), Fault> {
-    let (files, text) = (&job.host.files, source.document.to_string());
+impl Source {
+    pub fn has_imports(&self) -> bool {
+        self.document.contains_key("imports")
+    }
+}
+
+/// Has containerd read a text that is not in force.
+pub async fn try_out(job: &Job, source: &Source) -> Result<(), HostError> {
+    let files = &job.host.files;
     // Relative imports need it beside the file. Among drop-ins, one left by a crash could be imported.
-    let trial = match source.document.contains_key("imports") {
+    let trial = match source.has_imports() {
         true => format!("{}.joinagent-trial", source.path),
-        false => format!("{RUN_DIR}/containerd-trial.toml"),
+        false => format!("{RUN_DIR}/containerd-trial-{}.toml", std::process::id()),
     };
-    files.write(&trial, &text, PRIVATE)?;
-    let program = Program::new(
-        files,
-        "containerd",
-        &["--config", &files.locate(&trial).to_string_lossy(), "config", "dump"],
-    );
-    let verdict = async { program?.stdout().await }.await;
-    files.remove(&trial)?;
-    verdict.map_err(|error| {
+    let ask = async |containerd: &str| {
+        files.write(&trial, source.document.to_string(), PRIVATE)?;
+        let verdict = dump(files, containerd, &trial).await;
+        files.remove(&trial).and(verdict)
+    };
+    dump_of(job, std::slice::from_ref(source), ask).await.map(drop)
+}
+
+pub async fn save(job: &Job, source: &Source) -> Result<(), Fault> {
+    try_out(job, source).await.map_err(|error| {
         Fault::new(Code::RuntimeConfigInvalid, "containerd refused the edit, which was not made")
             .evidence(error)
     })?;
     job.note_restart(CONTAINERD)?;
-    files.rewrite(&source.path, text, PUBLIC)?;
-    job.memory.forget_outputs_of("containerd");
+    job.host.files.rewrite(&source.path, source.document.to_string(), PUBLIC)?;
     Ok(())
 }
 

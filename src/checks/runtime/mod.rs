@@ -23,7 +23,7 @@ pub async fn ask_ahead(job: &Job) {
     for program in ["kubelet", "kubeadm"] {
         let _ = job.version_of(program).await;
     }
-    let _ = containerd_config::Config::load(job).await;
+    containerd::ask_ahead(job).await;
 }
 
 /// The CRI socket that the configuration or an earlier join chose.

@@ -260,7 +260,7 @@ impl Check for Registries {
         if job.is_kubeadm() {
             let config = Config::load(job).await.map_err(|broken| broken.fault)?;
             if let (dir, false) = hosts_dir(&config) {
-                config.set(job, Part::Images, &[(&["registry", "config_path"], dir.into())], &[]).await?;
+                config.set(job, Part::Images, &["registry", "config_path"], dir.into()).await?;
             }
         } else {
             job.note_restart(&job.layout.unit)?;

@@ -17,6 +17,7 @@ pub(super) const SOCKETS: [(&str, &str); 3] = [
     ("/run/cri-dockerd.sock", "cri-docker.service"),
 ];
 const START_LIMIT: Duration = Duration::from_secs(90);
+const USUAL_START: Duration = Duration::from_secs(5);
 
 pub struct Service;
 
@@ -119,6 +120,8 @@ impl Check for Service {
             done.push("enabled");
         }
         if awaits_restart(job, name, &systemd.unit(name).await?, &socket) {
+            // Stopped in the middle of its start, containerd exits with an error.
+            systemd.settled(name, USUAL_START).await?;
             systemd.complete(Verb::Restart, name, START_LIMIT).await?;
             files.remove(&Job::restart_note(name))?;
             done.push("restarted");

@@ -58,7 +58,7 @@ impl Check for Snapshotter {
         if job.is_kubeadm() {
             let config = Config::load(job).await.map_err(|broken| broken.fault)?;
             let keys = if config.main_version() <= 2 { &SNAPSHOTTER } else { &SNAPSHOTTER[1..] };
-            config.set(job, Part::Images, &[(keys, "native".into())], &[]).await?;
+            config.set(job, Part::Images, keys, "native".into()).await?;
         } else {
             job.memory.agent_config.borrow_mut()["snapshotter"] = "native".into();
         }

@@ -191,3 +191,34 @@ async fn odd_text_stays_text_in_both_formats() {
         serde_json::json!({"auth": {"username": user, "password": "0x1F"}, "tls": {"ca_file": ca}})
     );
 }
+
+const STOCK: &str = "version = 2
+[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]
+runtime_type = 'io.containerd.runc.v2'
+";
+
+#[tokio::test]
+async fn containerd_reads_each_text_once_and_ahead_of_the_daemon_if_it_can() {
+    for (has_head_start, runs_of_daemon) in [(false, 2), (true, 0)] {
+        let (scratch, job) = with_containerd(STOCK, "");
+        scratch.program("containerd", "echo >> runs; cat \"$2\"");
+        if has_head_start {
+            super::ask_ahead(&Job::sample(&scratch, Distribution::Kubeadm, "")).await;
+            assert_eq!(scratch.read(MAIN_FILE), STOCK);
+        }
+        scratch.write("/runs", "");
+        let report = check("containerd settings", &job, Mode::Join).await;
+        assert_eq!((report.repairs.len(), report.faults), (1, vec![]));
+        assert!(scratch.read(MAIN_FILE).contains("SystemdCgroup = true"));
+        assert_eq!(scratch.read("/runs").len(), runs_of_daemon);
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_changes_after_the_head_start_is_read_again() {
+    let (scratch, job) = with_containerd(STOCK, "");
+    super::ask_ahead(&Job::sample(&scratch, Distribution::Kubeadm, "")).await;
+    scratch.write(MAIN_FILE, &format!("{STOCK}# refused\n"));
+    let report = check("containerd settings", &job, Mode::Join).await;
+    assert_eq!((report.repairs.len(), report.faults[0].code), (0, Code::RuntimeConfigInvalid));
+}

@@ -9,7 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -43,22 +43,24 @@ pub struct Memory {
     pub sandbox_image: Cell<Option<(Duration, Option<Fault>)>>,
     /// In the early unit: programs are run for the daemon's sake.
     pub is_head_start: Cell<bool>,
-    /// Programs' output, by command line and the times of the files that it depends on.
-    outputs: RefCell<BTreeMap<String, Remembered>>,
+    /// Programs' output by question, each with all that it depends on.
+    answers: RefCell<BTreeMap<String, Remembered>>,
+    /// By the program's fingerprint.
+    noted_versions: BTreeMap<String, String>,
     holds: Rc<()>,
 }
 
-type Remembered = (Vec<Option<SystemTime>>, Rc<OnceCell<String>>);
+type Remembered = (String, Rc<OnceCell<String>>);
 
 impl Memory {
+    /// Programs with these fingerprints are not asked for their versions.
+    pub fn knowing(noted_versions: BTreeMap<String, String>) -> Memory {
+        Memory { noted_versions, ..Memory::default() }
+    }
+
     /// While the result lives, an edit of the configuration does not cut the work short.
     pub fn hold_off_interruptions(&self) -> Rc<()> {
         self.holds.clone()
-    }
-
-    /// For an edit that may fall within the same clock tick as the last reading.
-    pub fn forget_outputs_of(&self, program: &str) {
-        self.outputs.borrow_mut().retain(|command, _| !command.contains(program));
     }
 
     pub fn is_interruptible(&self) -> bool {

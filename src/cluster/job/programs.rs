@@ -1,5 +1,6 @@
 //! The distribution's programs: where they are, what they print, and when they need a restart.
 
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use semver::Version;
@@ -20,41 +21,57 @@ impl Job {
             .find_map(|name| programs::find(&self.host.files, name))
     }
 
-    /// A program's stdout, which stays valid while the program and `inputs` are unchanged.
-    pub async fn output_of(
+    /// A program's stdout, which stays valid while the program is unchanged.
+    pub async fn output_of(&self, name: &str, arguments: &[&str]) -> Result<String, HostError> {
+        let ask = async |path: &str| Program::new(&self.host.files, path, arguments)?.stdout().await;
+        self.answer_of(name, &arguments.join(" "), "", ask).await
+    }
+
+    /// The latest answer to each question is kept, while the program and `input` are unchanged.
+    /// `ask` is given the program's path.
+    pub async fn answer_of(
         &self,
         name: &str,
-        arguments: &[&str],
-        inputs: &[String],
+        question: &str,
+        input: &str,
+        ask: impl AsyncFnOnce(&str) -> Result<String, HostError>,
     ) -> Result<String, HostError> {
         let files = &self.host.files;
         let path = self.program(name).ok_or_else(|| HostError::NoProgram(name.to_owned()))?;
-        let modified = |path: &String| files.locate(path).metadata().and_then(|it| it.modified()).ok();
-        let times: Vec<_> = inputs.iter().chain([&path]).map(modified).collect();
-        let key = format!("{path} {arguments:?}");
-        let command = format!("{key} {times:?}");
+        let question = format!("{name} {question}");
+        let basis = format!("{question} {:?} {input}", self.fingerprint_of(name));
         // Checks that run side by side share one run.
-        let output = {
-            let mut outputs = self.memory.outputs.borrow_mut();
-            outputs.retain(|command, (then, _)| *command != key || *then == times);
-            outputs.entry(key).or_insert_with(|| (times, Rc::default())).1.clone()
+        let answer = {
+            let mut answers = self.memory.answers.borrow_mut();
+            answers.retain(|asked, (then, _)| *asked != question || *then == basis);
+            answers.entry(question).or_insert_with(|| (basis.clone(), Rc::default())).1.clone()
         };
-        let run = async || Program::new(files, &path, arguments)?.stdout().await;
         let obtain = async || {
             if self.memory.is_head_start.get() {
-                return head_start::give(files, &command, run).await;
+                return head_start::give(files, &basis, async || ask(&path).await).await;
             }
-            match head_start::take(files, &command).await {
+            match head_start::take(files, &basis).await {
                 Some(output) => Ok(output),
-                None => run().await,
+                None => ask(&path).await,
             }
         };
-        output.get_or_try_init(obtain).await.cloned()
+        answer.get_or_try_init(obtain).await.cloned()
+    }
+
+    /// A program's path, size and time of change, which tell it from any other build.
+    pub fn fingerprint_of(&self, name: &str) -> Option<String> {
+        let path = self.program(name)?;
+        let file = self.host.files.locate(&path).metadata().ok()?;
+        Some(format!("{path} {} {}.{:09}", file.len(), file.mtime(), file.mtime_nsec()))
     }
 
     pub async fn version_of(&self, name: &str) -> Result<Version, Fault> {
+        let noted = self.fingerprint_of(name).and_then(|it| self.memory.noted_versions.get(&it));
+        if let Some(version) = noted.and_then(|text| parse_version(text)) {
+            return Ok(version);
+        }
         let arguments: &[&str] = if name == "kubeadm" { &["version", "-o", "short"] } else { &["--version"] };
-        let output = self.output_of(name, arguments, &[]).await?;
+        let output = self.output_of(name, arguments).await?;
         let unreadable = || {
             Fault::new(Code::Unknown, format!("{name} does not tell its version"))
                 .evidence_lines(output.lines().take(2))

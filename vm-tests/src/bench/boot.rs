@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Samples, count_from};
 use crate::cluster::Token;
-use crate::process::read;
+use crate::process::{read, write};
 use crate::vm::CONFIG_FILE;
 use crate::{Error, Lab, Result, VmSpec, wait};
 
@@ -32,17 +32,25 @@ const MOMENTS: [(&str, &str); 6] = [
 
 type Arm = (&'static str, fn(VmSpec, &Token) -> VmSpec);
 
+fn agent_disabled(clone: VmSpec) -> VmSpec {
+    clone
+        .without("/etc/systemd/system/multi-user.target.wants/joinagent.service")
+        .without("/etc/systemd/system/sysinit.target.wants/joinagent-early.service")
+}
+
 fn script(clone: VmSpec, token: &Token) -> VmSpec {
-    clone.without_agent().cloud_init(json!({"runcmd": ([&PREPARATION[..], &[&token.join_command]].concat())}))
+    let runcmd = [&PREPARATION[..], &[&token.join_command]].concat();
+    // As the kubelet's package leaves it.
+    let stock = agent_disabled(clone).symlink(KUBELET_LINK, "/usr/lib/systemd/system/kubelet.service");
+    stock.cloud_init(json!({"runcmd": runcmd}))
 }
 
 fn user_data(token: &Token) -> serde_json::Value {
     json!({"write_files": [{"path": CONFIG_FILE, "permissions": "0600", "content": token.config()}]})
 }
 
-/// `seal` disables the kubelet.
 fn with_cloud_init(clone: VmSpec, token: &Token) -> VmSpec {
-    clone.without(KUBELET_LINK).cloud_init(user_data(token))
+    clone.cloud_init(user_data(token))
 }
 
 fn floor(clone: VmSpec, token: &Token) -> VmSpec {
@@ -53,19 +61,23 @@ fn floor(clone: VmSpec, token: &Token) -> VmSpec {
     );
     let name = clone.name.clone();
     let clone = clone.file("/etc/hosts", format!("127.0.0.1 localhost {name}\n")).file("/etc/hostname", name);
-    clone.without_agent().without(KUBELET_LINK).prepared_for_kubeadm().unit("join.service", &unit)
+    agent_disabled(clone).unit("join.service", &unit)
 }
 
 fn without_cloud_init(clone: VmSpec, token: &Token) -> VmSpec {
-    clone.without(KUBELET_LINK).prepared_for_kubeadm().nocloud_drive(user_data(token))
+    clone.nocloud_drive(user_data(token))
 }
 
 pub fn against_script(lab: &Lab) -> Result {
-    compare(lab, [("script", script), ("agent", with_cloud_init)])
+    compare(lab, VmSpec::new("stock"), [("script", script), ("agent", with_cloud_init)])
 }
 
 pub fn against_floor(lab: &Lab) -> Result {
-    compare(lab, [("floor", floor), ("agent", without_cloud_init)])
+    compare(
+        lab,
+        VmSpec::new("prepared").prepared_for_kubeadm(),
+        [("floor", floor), ("agent", without_cloud_init)],
+    )
 }
 
 #[derive(Default)]
@@ -75,7 +87,12 @@ struct Figures {
 }
 
 /// A shared host's speed drifts by more than the arms differ. So each round gives a ratio, and the arms take turns to go first.
-fn compare(lab: &Lab, arms: [Arm; 2]) -> Result {
+fn compare(lab: &Lab, image: VmSpec, arms: [Arm; 2]) -> Result {
+    // One parent for both, so that neither gains by what a first boot leaves on the disk.
+    let template = lab.boot(image)?;
+    template.wait_for_end_of_boot()?;
+    template.run("joinagent seal")?;
+    template.shut_down()?;
     let token = lab.cluster.token()?;
     // One watch, since a poll of the cluster or of the guest would take the guest's processor time.
     let columns = r#"jsonpath={.metadata.name} {.status.conditions[?(@.type=="Ready")].status}{"\n"}"#;
@@ -86,7 +103,7 @@ fn compare(lab: &Lab, arms: [Arm; 2]) -> Result {
         let mut seconds = [0.0; 2];
         for side in [round % 2, 1 - round % 2] {
             let (arm, prepare) = arms[side];
-            let clone = prepare(VmSpec::new(&format!("{arm}-{round}")), &token);
+            let clone = prepare(VmSpec::new(&format!("{arm}-{round}")).clone_of(&template), &token);
             seconds[side] = measure(lab, clone, &mut figures[side])?;
         }
         ratios.add(seconds[1] / seconds[0]);
@@ -110,8 +127,9 @@ fn measure(lab: &Lab, clone: VmSpec, figures: &mut Figures) -> Result<f64> {
     let seconds = start.elapsed().as_secs_f64();
     figures.ready.add(seconds);
     lab.note(&format!("Ready after {seconds:.1} s"));
-    vm.keep_evidence();
-    let journal = String::from_utf8_lossy(&read(&vm.artefacts.join("journal.log"))?).into_owned();
+    vm.wait_for_guest_agent()?;
+    let journal = vm.run("journalctl --boot --output short-monotonic")?;
+    write(&lab.artefacts.join(format!("{}.journal", vm.name())), &journal)?;
     for ((moment, sign), samples) in MOMENTS.iter().zip(&mut figures.moments) {
         let missing = || Error::Setup(format!("the journal of {} does not say when {moment}", vm.name()));
         samples.add(last_time_of(sign, &journal).ok_or_else(missing)?);

@@ -28,7 +28,7 @@ pub use spec::{CONFIG_FILE, VmSpec};
 pub struct Vm {
     spec: VmSpec,
     wiring: Wiring,
-    pub(crate) artefacts: PathBuf,
+    artefacts: PathBuf,
     command_line: RefCell<Command>,
     qemu: RefCell<Daemon>,
 }
@@ -96,6 +96,16 @@ impl Vm {
         let boot_id =
             || self.guest_agent_within(Duration::from_secs(2)).map(drop).and_then(|()| self.boot_id());
         wait::until(&format!("{} to reboot", self.name()), boot_id, |now| *now != before).map(drop)
+    }
+
+    /// Powers off in good order, so that the disk can be cloned.
+    pub fn shut_down(&self) -> Result {
+        // Delayed, so that the guest agent can still report the command's end.
+        self.run("systemd-run --on-active=1 --timer-property AccuracySec=1ms systemctl poweroff")?;
+        let is_off = |console: &String| console.contains("reboot: Power down");
+        wait::until(&format!("{} to power off", self.name()), || self.console(), is_off)?;
+        self.power_off();
+        Ok(())
     }
 
     /// Pulls the plug: what the guest has not written to its disk is lost.

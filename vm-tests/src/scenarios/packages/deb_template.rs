@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{ENABLED_AND_NOT_STARTED, deb_lifecycle, shut_down, units};
+use super::{ENABLED_AND_NOT_STARTED, deb_lifecycle, units};
 use crate::vm::CONFIG_FILE;
 use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq};
 
@@ -49,7 +49,7 @@ fn make_template(lab: &Lab) -> Result<(Rc<Vm>, String)> {
     let machine_id = vm.read("/etc/machine-id")?;
     vm.run("joinagent seal")?;
     lab.note("the package is installed, and the template sealed");
-    shut_down(&vm)?;
+    vm.shut_down()?;
     Ok((vm, machine_id.trim().to_owned()))
 }
 

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use super::shut_down;
 use crate::network::HOST;
 use crate::registry::{self, Registry};
 use crate::{Lab, Result, VmSpec, ensure_eq};
@@ -24,7 +23,7 @@ pub fn run(lab: &Lab) -> Result {
     let template =
         lab.boot(stock.file("/root/mirrors.yaml", MIRRORS).file("/root/mirror-ca.pem", mirror.ca.clone()))?;
     template.run(MAKE_TEMPLATE)?;
-    shut_down(&template)?;
+    template.shut_down()?;
 
     let filled_in = USER_DATA
         .replace("<mirror-password>", registry::PASSWORD)

@@ -6,7 +6,7 @@ mod deb_template;
 mod mirrors_guide;
 
 use super::Scenario;
-use crate::{Result, Vm, wait};
+use crate::{Result, Vm};
 
 pub const ALL: &[Scenario] = &[
     Scenario { name: "deb-template", in_ci: false, run: deb_template::run },
@@ -25,16 +25,4 @@ fn units(vm: &Vm) -> Result<Vec<String>> {
         format!("{} {}", property("UnitFileState="), property("ActiveState="))
     };
     Ok(shown.split("\n\n").map(state).collect())
-}
-
-fn shut_down(vm: &Vm) -> Result {
-    // Delayed, so that the guest agent can still report the command's end.
-    vm.run("systemd-run --on-active=1 --timer-property AccuracySec=1ms systemctl poweroff")?;
-    wait::until(
-        "the template to power off",
-        || vm.console(),
-        |console| console.contains("reboot: Power down"),
-    )?;
-    vm.power_off();
-    Ok(())
 }
