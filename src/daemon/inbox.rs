@@ -10,8 +10,10 @@ use crate::host::kernel;
 use crate::kube::Client;
 use crate::platform::config_files::Layers;
 
-/// Bursts of events make one pass, and no source of them can make the agent spin.
-const SETTLING_TIME: Duration = Duration::from_millis(300);
+/// No source of events can make the agent spin.
+const LEAST_REST: Duration = Duration::from_millis(300);
+/// A lease's address and its route make one pass.
+const BURST: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Default)]
 pub struct Mail {
@@ -87,7 +89,7 @@ impl Inbox {
     pub async fn until(&self, condition: impl Fn() -> bool) {
         while !condition() {
             if self.wants_restart() {
-                tokio::time::sleep(SETTLING_TIME).await
+                tokio::time::sleep(LEAST_REST).await
             } else {
                 self.arrived.notified().await
             }
@@ -95,15 +97,36 @@ impl Inbox {
     }
 
     pub async fn pause(&self, pause: Duration, heeds_ambient: bool) {
+        let rest = tokio::time::sleep(LEAST_REST);
         let woken = async {
             self.until(|| {
                 self.wants_restart() || self.mail.get().node || (heeds_ambient && self.mail.get().ambient)
             })
             .await;
             if !self.wants_restart() && !self.mail.get().node {
-                tokio::time::sleep(SETTLING_TIME).await;
+                tokio::join!(rest, tokio::time::sleep(BURST));
             }
         };
         let _ = tokio::time::timeout(pause, woken).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_ends_a_pause_at_once_unless_the_pause_has_just_begun() {
+        for (change_at, heeds_ambient, lasts) in [(0, true, 300), (1000, true, 1050), (1000, false, 2000)] {
+            let (inbox, start) = (Inbox::new(Layers::All), Instant::now());
+            let change = async {
+                sleep(Duration::from_millis(change_at)).await;
+                inbox.post(|mail| mail.ambient = true);
+            };
+            tokio::join!(inbox.pause(Duration::from_secs(2), heeds_ambient), change);
+            assert_eq!(start.elapsed(), Duration::from_millis(lasts));
+        }
     }
 }

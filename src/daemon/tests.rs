@@ -306,3 +306,23 @@ async fn a_parents_node_of_another_distribution_is_disarmed_or_stays_held() {
     assert_eq!((bench.identify().await, files.exists(certificate)), (None, false));
     assert_eq!(bench.scratch.requests()[0], "Disable k3s-agent.service");
 }
+
+#[tokio::test]
+async fn a_missing_sandbox_image_is_a_warning_of_the_runtime_even_if_the_join_fails() {
+    for (present, expected) in
+        [("", vec![(Code::ImagePullFailed, Stage::Runtime)]), ("127.0.0.1:1/pause", vec![])]
+    {
+        let mut bench = Bench::new();
+        bench.scratch.program("containerd", "cat \"$2\"");
+        bench.scratch.program("ctr", &format!("echo {present}"));
+        bench.scratch.write(
+            "/etc/containerd/config.toml",
+            "version = 2\nplugins.'io.containerd.grpc.v1.cri'.sandbox_image = '127.0.0.1:1/pause'\n",
+        );
+        assert_eq!(bench.identify().await, None);
+        assert!(matches!(bench.agent.run(Stage::Join).await, Outcome::Failed(_) | Outcome::Aborted(_)));
+        let warnings = status_file::read(&bench.scratch.host.files).unwrap().warnings.clone();
+        let found = warnings.iter().filter(|it| it.stage >= Stage::Runtime).map(|it| (it.code, it.stage));
+        assert_eq!(Vec::from_iter(found), expected);
+    }
+}

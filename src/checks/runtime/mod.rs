@@ -20,10 +20,11 @@ const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// Asks what every join under kubeadm will ask. The programs are then in the page cache too.
 pub async fn ask_ahead(job: &Job) {
     job.memory.is_head_start.set(true);
-    for program in ["kubelet", "kubeadm"] {
+    // In the order in which a sealed template's clone needs them.
+    containerd::ask_ahead(job).await;
+    for program in ["kubeadm", "kubelet"] {
         let _ = job.version_of(program).await;
     }
-    containerd::ask_ahead(job).await;
 }
 
 /// The CRI socket that the configuration or an earlier join chose.
