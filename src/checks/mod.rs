@@ -26,7 +26,7 @@ use crate::faults::Stage;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     BeforeJoin,
-    /// It is slow and only ever warns, so the join does not wait for it.
+    /// It is slow and only ever warns, so the join starts without waiting for it.
     BesideJoin,
     /// The guard goes on with it.
     Always,

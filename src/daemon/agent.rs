@@ -155,10 +155,7 @@ impl Agent {
                 self.check(stage, job, Vec::new()).await
             }
             Stage::Server | Stage::Runtime => self.check(stage, job, Vec::new()).await,
-            Stage::Join => {
-                let (board, twin) = (self.board.clone(), job.twin());
-                tokio::join!(biased; self.join(job), check_beside_join(&board, &twin)).0
-            }
+            Stage::Join => self.join(job).await,
         }
     }
 
@@ -221,13 +218,4 @@ impl Agent {
         self.saved = changed;
         Ok(())
     }
-}
-
-async fn check_beside_join(board: &Board, job: &Job) {
-    let mut warnings = Vec::new();
-    for entry in checks::ALL.iter().filter(|entry| entry.scope == Scope::BesideJoin) {
-        let found = checks::run(entry, job, Mode::Guard { repair: false }).await.warnings;
-        warnings.extend(found.into_iter().map(|warning| Fault { stage: entry.stage, ..warning }));
-    }
-    board.warn_beside_join(warnings);
 }

@@ -8,6 +8,7 @@ use super::hooks::Moment;
 use super::saved::Progress;
 use crate::bootstrap::Outcome;
 use crate::bootstrap::naming::{self, Claim, Holder};
+use crate::checks::{self, Mode, Scope};
 use crate::cluster::{Job, PASSWORD_DIR, PASSWORD_FILE, Phase, credentials, parse_version};
 use crate::config::OnNameConflict;
 use crate::faults::{Code, Fault, Secret, Stage};
@@ -40,7 +41,7 @@ impl Agent {
             self.place_password(job, &holder)?;
         }
         self.save(|saved| saved.progress = Progress::Joining)?;
-        match job.cluster.join(job).await {
+        match tokio::join!(biased; job.cluster.join(job), self.check_beside_join(job)).0 {
             Ok(()) => self.registered(job).await,
             Err(Outcome::Failed(faults))
                 if faults.iter().any(|fault| fault.code == Code::NodePasswordRejected) =>
@@ -49,6 +50,15 @@ impl Agent {
             }
             Err(outcome) => Err(outcome),
         }
+    }
+
+    async fn check_beside_join(&self, job: &Job) {
+        let mut warnings = Vec::new();
+        for entry in checks::ALL.iter().filter(|entry| entry.scope == Scope::BesideJoin) {
+            let found = checks::run(entry, job, Mode::Guard { repair: false }).await.warnings;
+            warnings.extend(found.into_iter().map(|warning| Fault { stage: entry.stage, ..warning }));
+        }
+        self.board.warn_beside_join(warnings);
     }
 
     /// Enabled only now, so that a template or a failed clone never starts it by itself.

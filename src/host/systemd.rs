@@ -99,7 +99,7 @@ impl dyn Systemd {
         self.settled(name, limit).await
     }
 
-    /// The unit, once it has no job or has crashed, or after `limit`.
+    /// The unit, once it has no job or awaits an automatic restart, or after `limit`.
     pub async fn settled(&self, name: &str, limit: Duration) -> Result<Unit, HostError> {
         let mut changes = self.watch(name).await;
         let deadline = tokio::time::Instant::now() + limit;

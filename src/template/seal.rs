@@ -17,6 +17,8 @@ use crate::host::{Files, Host, HostError, PUBLIC, STATE_DIR, kernel};
 use crate::platform::{self, config_files::Layers};
 
 const PATIENCE: Duration = Duration::from_secs(100);
+/// A wrapper stays the same when the program behind it changes, so its version is not noted.
+const LARGEST_WRAPPER: u64 = 1 << 20;
 
 /// `cloud-init clean --machine-id` makes each clone's boot a first boot, at which systemd applies presets.
 const PRESET: &str = "/etc/systemd/system-preset/00-joinagent-sealed.preset";
@@ -158,7 +160,8 @@ async fn versions(host: &Host, settings: &Settings) -> BTreeMap<String, String> 
     let mut versions = BTreeMap::new();
     if units::is_booted(host) || host.files.locate("/") == Path::new("/") {
         let job = Job::new(host, settings.clone(), Distribution::Kubeadm);
-        for name in ["kubelet", "kubeadm"] {
+        let size = |name: &str| Some(host.files.locate(&job.program(name)?).metadata().ok()?.len());
+        for name in ["kubelet", "kubeadm"].into_iter().filter(|name| size(name) > Some(LARGEST_WRAPPER)) {
             versions.extend(
                 job.fingerprint_of(name).zip(job.version_of(name).await.ok().map(|it| it.to_string())),
             );

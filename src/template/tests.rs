@@ -303,10 +303,24 @@ fn the_head_start_waits_for_more_than_the_loopback() {
     }
 }
 
+fn install_large(scratch: &Scratch, name: &str) {
+    scratch.program(name, "echo >>runs; echo v1.34.3; exit");
+    let path = scratch.host.files.locate(&format!("/usr/bin/{name}"));
+    assert!(std::process::Command::new("truncate").arg("--size=2M").arg(path).status().unwrap().success());
+}
+
+#[tokio::test]
+async fn a_wrappers_version_is_not_noted() {
+    let scratch = booted().await;
+    scratch.program("kubelet", "echo v1.34.3");
+    seal::seal(&scratch.host, false).await.unwrap();
+    assert!(Seal::load(&scratch.host.files).unwrap().unwrap().versions.is_empty());
+}
+
 #[tokio::test]
 async fn a_clone_knows_the_versions_of_unchanged_programs_without_running_them() {
     let scratch = booted().await;
-    ["kubelet", "kubeadm"].iter().for_each(|name| scratch.program(name, "echo >>runs; echo v1.34.3"));
+    ["kubelet", "kubeadm"].iter().for_each(|name| install_large(&scratch, name));
     seal::seal(&scratch.host, false).await.unwrap();
     scratch.write("/runs", "");
     scratch.program("kubeadm", "echo >>runs; echo v1.35.10");
@@ -321,7 +335,7 @@ async fn a_clone_knows_the_versions_of_unchanged_programs_without_running_them()
 #[tokio::test]
 async fn sealing_a_mounted_image_runs_none_of_its_programs() {
     let scratch = image().await;
-    scratch.program("kubelet", "echo >>runs; echo v1.34.3");
+    install_large(&scratch, "kubelet");
     seal::seal(&scratch.host, false).await.unwrap();
     assert!(!scratch.host.files.exists("/runs"));
 }

@@ -114,6 +114,21 @@ async fn dump(files: &Files, containerd: &str, path: &str) -> Result<String, Hos
         .await
 }
 
+/// Fails if containerd may have read other texts than `sources`, as while a script rewrites a file.
+async fn dump_in_force(files: &Files, containerd: &str, sources: &[Source]) -> Result<String, HostError> {
+    let modified = |source: &Source| files.locate(&source.path).metadata().and_then(|it| it.modified()).ok();
+    let before: Vec<_> = sources.iter().map(modified).collect();
+    let output = dump(files, containerd, MAIN_FILE).await;
+    for (source, then) in sources.iter().zip(before) {
+        let is_same = |now: Source| now.document.to_string() == source.document.to_string();
+        if modified(source) != then || !parse(files, &source.path).is_ok_and(is_same) {
+            let cause = std::io::Error::other("something else is writing it");
+            return Err(HostError::File { action: "read", path: source.path.clone(), source: cause });
+        }
+    }
+    output
+}
+
 impl Config {
     pub async fn load(job: &Job) -> Result<Config, Box<Broken>> {
         let files = &job.host.files;
@@ -130,7 +145,7 @@ impl Config {
                 .remedy(REBUILD)
         };
         let text = match files.exists(MAIN_FILE) {
-            true => dump_of(job, &sources, async |containerd| dump(files, containerd, MAIN_FILE).await).await,
+            true => dump_of(job, &sources, async |it| dump_in_force(files, it, &sources).await).await,
             false => job.output_of("containerd", &["config", "default"]).await,
         };
         let text = text.map_err(|error| {
@@ -272,7 +287,7 @@ fn insert(table: &mut dyn TableLike, keys: &[&str], mut value: Value) -> Option<
 
 impl Source {
     pub fn has_imports(&self) -> bool {
-        self.document.contains_key("imports")
+        self.document.get("imports").and_then(Item::as_array).is_some_and(|list| !list.is_empty())
     }
 }
 
@@ -289,7 +304,11 @@ pub async fn try_out(job: &Job, source: &Source) -> Result<(), HostError> {
         let verdict = dump(files, containerd, &trial).await;
         files.remove(&trial).and(verdict)
     };
-    dump_of(job, std::slice::from_ref(source), ask).await.map(drop)
+    // A trial that imports the file in force shows the old text's values, so its answer is not kept.
+    match job.program("containerd").filter(|_| source.has_imports()) {
+        Some(containerd) => ask(&containerd).await.map(drop),
+        None => dump_of(job, std::slice::from_ref(source), ask).await.map(drop),
+    }
 }
 
 pub async fn save(job: &Job, source: &Source) -> Result<(), Fault> {

@@ -222,3 +222,25 @@ async fn a_file_that_changes_after_the_head_start_is_read_again() {
     let report = check("containerd settings", &job, Mode::Join).await;
     assert_eq!((report.repairs.len(), report.faults[0].code), (0, Code::RuntimeConfigInvalid));
 }
+
+#[tokio::test]
+async fn a_file_that_imports_itself_is_repaired_once() {
+    let (scratch, mut job) = with_containerd(&format!("imports = ['{MAIN_FILE}']\n{STOCK}"), "");
+    // In containerd 1, the imported file's tables replace the trial's.
+    scratch.program("containerd", "cat etc/containerd/config.toml");
+    assert_repairs("containerd settings", Code::CgroupDriverMismatch, &scratch, &mut job).await;
+}
+
+#[tokio::test]
+async fn what_containerd_saw_of_a_half_written_file_leads_to_no_repair_and_is_not_kept() {
+    let (scratch, job) = with_containerd(&format!("{STOCK}options.SystemdCgroup = true\n"), "");
+    scratch.write("/half", STOCK);
+    scratch.program(
+        "containerd",
+        "if cat half; then rm half; touch -t 200001010000 \"$2\"; else cat \"$2\"; fi",
+    );
+    for faults in [1, 0] {
+        let report = check("containerd settings", &job, Mode::Join).await;
+        assert_eq!((report.repairs.len(), report.faults.len()), (0, faults));
+    }
+}

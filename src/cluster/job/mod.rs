@@ -109,12 +109,6 @@ impl Job {
         }
     }
 
-    /// For a check that runs while this job is being changed.
-    pub fn twin(&self) -> Job {
-        let fresh = Job::new(&self.host, self.settings.clone(), self.distribution);
-        Job { phase: self.phase, memory: self.memory.clone(), ..fresh }
-    }
-
     pub fn is_kubeadm(&self) -> bool {
         self.distribution == Distribution::Kubeadm
     }
