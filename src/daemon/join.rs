@@ -17,6 +17,25 @@ use crate::host::{HostError, PRIVATE, kernel};
 
 impl Agent {
     pub async fn join(&mut self, job: &mut Job) -> Attempt {
+        let prepared = self.prepare_to_join(job).await;
+        // A join that is held up shows the slow warnings too, since they may be its cause.
+        if matches!(prepared, Err(Outcome::Failed(_))) {
+            self.check_beside_join(job).await;
+        }
+        let holder = prepared?;
+        self.save(|saved| saved.progress = Progress::Joining)?;
+        match tokio::join!(biased; job.cluster.join(job), self.check_beside_join(job)).0 {
+            Ok(()) => self.registered(job).await,
+            Err(Outcome::Failed(faults))
+                if faults.iter().any(|fault| fault.code == Code::NodePasswordRejected) =>
+            {
+                self.password_rejected(job, &holder, faults).await
+            }
+            Err(outcome) => Err(outcome),
+        }
+    }
+
+    async fn prepare_to_join(&mut self, job: &mut Job) -> Result<Holder, Outcome> {
         self.run_hooks(Moment::BeforeJoin, job).await?;
         let holder = credentials::holder(job).await;
         let now = kernel::uptime();
@@ -40,16 +59,7 @@ impl Agent {
             self.settle_found_password(job, &holder)?;
             self.place_password(job, &holder)?;
         }
-        self.save(|saved| saved.progress = Progress::Joining)?;
-        match tokio::join!(biased; job.cluster.join(job), self.check_beside_join(job)).0 {
-            Ok(()) => self.registered(job).await,
-            Err(Outcome::Failed(faults))
-                if faults.iter().any(|fault| fault.code == Code::NodePasswordRejected) =>
-            {
-                self.password_rejected(job, &holder, faults).await
-            }
-            Err(outcome) => Err(outcome),
-        }
+        Ok(holder)
     }
 
     async fn check_beside_join(&self, job: &Job) {
@@ -79,13 +89,13 @@ impl Agent {
         Ok(())
     }
 
-    async fn rename(&mut self, job: &Job) -> Attempt {
+    async fn rename<T>(&mut self, job: &Job) -> Result<T, Outcome> {
         self.add_suffix()?;
         (job.announce)(format!("the name {} is taken; trying another", job.node_name));
         self.try_again_at_once()
     }
 
-    fn try_again_at_once(&self) -> Attempt {
+    fn try_again_at_once<T>(&self) -> Result<T, Outcome> {
         self.inbox.post(|mail| mail.node = true);
         Err(Outcome::Pending)
     }
