@@ -155,7 +155,12 @@ impl Vm {
 
     pub(crate) fn keep_evidence(&self) {
         if let Err(error) = self.guest_agent_within(Duration::from_secs(20)) {
-            return eprintln!("only the console of {} is kept: {error}", self.name());
+            // A guest that has locked up cannot say where. One that is off has no registers.
+            let dump = self.monitor("human-monitor-command", json!({"command-line": "info registers -a"}));
+            if let Ok(Value::String(registers)) = dump {
+                let _ = write(&self.artefacts.join("registers.txt"), registers);
+            }
+            return eprintln!("the journal of {} cannot be kept: {error}", self.name());
         }
         let journal = |filter| self.run(&format!("journalctl --output short-monotonic {filter}"));
         for (file, text) in [
