@@ -20,6 +20,7 @@ mod faults;
 pub mod fuzz;
 mod host;
 mod kube;
+mod output;
 mod platform;
 #[cfg(test)]
 mod properties;

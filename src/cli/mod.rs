@@ -7,7 +7,6 @@ mod early;
 mod explain;
 mod faults;
 mod join;
-pub mod output;
 mod retry;
 mod run;
 mod seal;
@@ -23,8 +22,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::host::Host;
+use crate::output::{Exit, Output, run_to_exit};
 use crate::template::TemplateError;
-use output::{Exit, Output};
 
 /// Joins this machine to its Kubernetes cluster, repairs known faults, and says what it is doing.
 #[derive(Parser)]
@@ -103,12 +102,4 @@ async fn dispatch(command: Command, host: &Host, out: Output) -> Exit {
         Command::Early => early::run(host, out).await,
         Command::Run(arguments) => run::run(&arguments, host.clone(), out).await,
     }
-}
-
-pub fn run_to_exit(out: Output, command: impl Future<Output = Exit>) -> ExitCode {
-    let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime.block_on(command),
-        Err(error) => out.error(Exit::Failed, error),
-    };
-    ExitCode::from(exit as u8)
 }

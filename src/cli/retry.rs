@@ -1,7 +1,7 @@
-use super::output::NOT_RUNNING;
 use super::{Exit, Output};
 use crate::daemon::socket::{self, Request};
 use crate::host::Host;
+use crate::output::NOT_RUNNING;
 
 pub async fn run(host: &Host, out: Output) -> Exit {
     match socket::ask(&host.files, &Request::Retry).await {

@@ -1,10 +1,10 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use super::output::NOT_RUNNING;
 use super::{Exit, Output};
 use crate::daemon::socket;
 use crate::host::{Files, Host};
+use crate::output::NOT_RUNNING;
 use crate::report::status_file;
 use crate::status::Snapshot;
 

@@ -2,12 +2,12 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::output::NOT_RUNNING;
 use super::{Exit, Output, status};
 use crate::config::{Settings, Span};
 use crate::daemon::socket::{self, Request};
 use crate::faults::Stage;
 use crate::host::{Host, kernel};
+use crate::output::NOT_RUNNING;
 use crate::platform::config_files::Layers;
 use crate::status::{Snapshot, Story};
 

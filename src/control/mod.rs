@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::{Parser, Subcommand};
 
-use crate::cli::output::Output;
+use crate::output::{Output, run_to_exit};
 
 /// Shows joining nodes from outside: through their hypervisor, or through the reports that they send.
 #[derive(Parser)]
@@ -41,7 +41,7 @@ enum Command {
 pub fn control_main() -> ExitCode {
     let cli = Cli::parse();
     let out = Output::new("joinagent-control", cli.json);
-    crate::cli::run_to_exit(out, async {
+    run_to_exit(out, async {
         match cli.command {
             Command::Status(arguments) => readers::status(&arguments, out).await,
             Command::Watch(arguments) => readers::watch(&arguments, out).await,

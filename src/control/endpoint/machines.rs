@@ -9,12 +9,12 @@ use url::Url;
 use super::claim::Claim;
 use super::fleet::{STATES, Sighting, Standing, roughly};
 use super::tokens::{self, TokenError};
-use crate::cli::output::{Exit, Output};
 use crate::config::is_loopback;
 use crate::faults::printable;
 use crate::host::Host;
 use crate::host::download::{DownloadError, Route};
 use crate::kube::body_up_to;
+use crate::output::{Exit, Output};
 
 const LARGEST_ANSWER: usize = 1 << 30;
 

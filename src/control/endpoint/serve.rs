@@ -22,9 +22,9 @@ use super::routes::{self, Endpoint};
 use super::store::{Limits, Store};
 use super::tls::{Tls, TlsError};
 use super::tokens::{self, TokenError};
-use crate::cli::output::{Exit, Output};
 use crate::control::names::{self, Names};
 use crate::host::PRIVATE;
+use crate::output::{Exit, Output};
 
 #[derive(clap::Args)]
 pub struct ServeArguments {

@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Obstacle;
-use crate::cli::output::Output;
 use crate::faults::{Code, Stage, printable};
+use crate::output::Output;
 use crate::status::{Draft, Snapshot, State};
 
 const LONGEST_TEXT: usize = 1000;

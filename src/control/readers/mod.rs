@@ -12,9 +12,9 @@ mod watch;
 
 use std::path::PathBuf;
 
-use crate::cli::output::{Exit, Output};
 use crate::config::Span;
 use crate::faults::Stage;
+use crate::output::{Exit, Output};
 use channel::Channel;
 use obstacle::Obstacle;
 

@@ -1,6 +1,6 @@
 //! Why there is no status to show, with what to do about it.
 
-use crate::cli::output::{Exit, NOT_RUNNING};
+use crate::output::{Exit, NOT_RUNNING};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {

@@ -8,9 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::document::Document;
 use super::look::look;
 use super::{Channel, Obstacle};
-use crate::cli::output::{Exit, Output};
 use crate::config::Span;
 use crate::faults::{Stage, printable};
+use crate::output::{Exit, Output};
 use crate::status::{Snapshot, State, Story};
 
 const POLL: Duration = Duration::from_secs(1);

@@ -1,6 +1,7 @@
-//! How commands print and end.
+//! How the commands of both programs print and end.
 
 use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
 
 use serde_json::json;
 
@@ -96,4 +97,12 @@ impl Output {
         let _ = writeln!(std::io::stderr(), "{}: {}", self.program, printable(&reason.to_string(), 1000));
         exit
     }
+}
+
+pub fn run_to_exit(out: Output, command: impl Future<Output = Exit>) -> ExitCode {
+    let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime.block_on(command),
+        Err(error) => out.error(Exit::Failed, error),
+    };
+    ExitCode::from(exit as u8)
 }
