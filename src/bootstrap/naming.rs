@@ -7,8 +7,9 @@ use crate::faults::{Code, Fault};
 
 /// A destroyed VM's Node stays Ready until the controller misses its heartbeats.
 const LINGER: Duration = Duration::from_secs(90);
-pub const NAME_REMEDY: &str = "Give the VM its own name in cloud-init's user-data (on Proxmox, keep the generated user-data \
-    and use `cicustom vendor=`), or name it here: echo 'node: {name: NAME}' > /etc/joinagent/config.d/name.yaml";
+const NAME_REMEDY: &str = "Give the VM its own name in cloud-init's user-data (on Proxmox, keep the generated user-data \
+    and use `cicustom vendor=`), or name it here";
+pub const NAME_COMMAND: &str = "echo 'node: {name: NAME}' > /etc/joinagent/config.d/name.yaml";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
@@ -32,7 +33,8 @@ pub fn choose(settings: &Settings, platform: &[Candidate], host_name: &str) -> R
             format!("`{}` is a template's name, and nothing tells this VM's own", candidates[0].name);
         return Err(Fault::new(Code::HostnameDrift, summary)
             .evidence_lines(candidates.iter().map(says))
-            .remedy(NAME_REMEDY));
+            .remedy(NAME_REMEDY)
+            .command(NAME_COMMAND));
     };
     let lower = chosen.name.to_ascii_lowercase();
     let asked_for_rewrite = settings.repairs.get(&Code::HostnameInvalid).is_some_and(|on| on.0);
@@ -103,12 +105,14 @@ pub fn claim(
         (true, _) if policy == OnNameConflict::Rename => Claim::Rename,
         (true, _) => Claim::Refuse(
             taken(format!("another machine is Ready as `{name}`"))
-                .remedy(format!("Give this machine another name (node.name) or, if that one is gone for good: kubectl delete node {name}"))
+                .remedy("Give this machine another name (node.name) or, if that one is gone for good")
+                .command(format!("kubectl delete node {name}"))
                 .retryable(contested_for < LINGER),
         ),
         (false, Distribution::Kubeadm) => Claim::GoWithWarning(
             taken(format!("this machine takes over the Node `{name}`, whose holder was not Ready"))
-                .remedy(format!("Make sure that the earlier machine stays off. Its labels and taints remain: kubectl describe node {name}")),
+                .remedy("Make sure that the earlier machine stays off. Its labels and taints remain")
+                .command(format!("kubectl describe node {name}")),
         ),
         // The node password decides.
         (false, Distribution::K3s | Distribution::Rke2) => Claim::Go,

@@ -69,7 +69,8 @@ impl Check for HostName {
         let current = kernel::host_name(files);
         let drift = |summary: String| {
             Fault::new(Code::HostnameDrift, summary)
-                .remedy(format!("Set it, also in /etc/hosts: hostnamectl set-hostname {name}"))
+                .remedy("Set it, also in /etc/hosts")
+                .command(format!("hostnamectl set-hostname {name}"))
         };
         let finding = if !is_name(&current, name) {
             // A node that was given its name explicitly works under any host name.

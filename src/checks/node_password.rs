@@ -22,7 +22,8 @@ impl Check for NodePassword {
         let files = &job.host.files;
         let fault = |summary: String| {
             Fault::new(Code::NodePasswordRejected, summary)
-                .remedy("Restore it from joinagent's copy: joinagent doctor --repair")
+                .remedy("Restore it from joinagent's copy")
+                .command("joinagent doctor --repair")
         };
         let Some(saved) = job.password.as_ref().filter(|_| !job.is_kubeadm()) else {
             if mode != Mode::Join

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{Exit, Output};
-use crate::faults::{Code, RepairPolicy};
+use crate::faults::{Code, Fault, RepairPolicy};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -11,7 +11,8 @@ pub struct Arguments {
 
 fn described(code: Code) -> serde_json::Value {
     let entry = code.entry();
-    json!({"code": code, "stage": entry.stage, "retryable": entry.retryable, "summary": entry.title, "remedy": entry.remedy, "repair": entry.repair, "repair_summary": entry.repair_summary})
+    let general = Fault::new(code, "");
+    json!({"code": code, "stage": entry.stage, "retryable": entry.retryable, "summary": entry.title, "remedy": general.remedy, "commands": general.commands, "repair": entry.repair, "repair_summary": entry.repair_summary})
 }
 
 pub fn run(arguments: &Arguments, out: Output) -> Exit {
@@ -52,7 +53,9 @@ pub fn run(arguments: &Arguments, out: Output) -> Exit {
     let outlook = if entry.retryable { "it may clear by itself" } else { "a person has to act" };
     out.print(&format!(
         "{nearest}: {}\n\nstage    {}; {outlook}\nrepair   {repair}\nremedy   {}\n",
-        entry.title, entry.stage, entry.remedy
+        entry.title,
+        entry.stage,
+        Fault::new(nearest, "").remedy
     ));
     Exit::Success
 }

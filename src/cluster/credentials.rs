@@ -100,12 +100,15 @@ impl NodeCredentials {
             Ok(sighting) => Ok(sighting),
             Err(_) if self.certificate.not_after() < now => {
                 Err(Fault::new(Code::CertificateExpired, "the kubelet's own certificate has expired")
-                    .remedy("Check the clock; if it is right, put a valid token in the configuration and: joinagent join --again"))
+                    .remedy("Check the clock; if it is right, put a valid token in the configuration and")
+                    .command("joinagent join --again"))
             }
             // An API server that has just started refuses everyone for a moment.
-            Err((server, error)) if matches!(error.status(), Some(401 | 403)) => {
-                Err(Fault::new(Code::ServerNotReady, format!("{} refuses the kubelet's certificate", server.authority())).evidence(error))
-            }
+            Err((server, error)) if matches!(error.status(), Some(401 | 403)) => Err(Fault::new(
+                Code::ServerNotReady,
+                format!("{} refuses the kubelet's certificate", server.authority()),
+            )
+            .evidence(error)),
             Err((server, error)) => Err(connection_fault(job, &server, &error).await),
         }
     }
@@ -165,7 +168,8 @@ pub async fn readiness(job: &Job) -> Result<(Readiness, Client), Fault> {
             Code::StaleClusterState,
             format!("the kubelet's credentials in {} are gone or damaged", job.layout.kubeconfig),
         )
-        .remedy("Restore them or, with a valid token configured: joinagent join --again")
+        .remedy("Restore them or, with a valid token configured")
+        .command("joinagent join --again")
     };
     let own = read(files, &job.layout.kubeconfig).ok_or_else(lost)?;
     let Sighting { node, client } = own.sight(job).await?;

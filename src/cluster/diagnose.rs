@@ -20,7 +20,8 @@ impl From<HostError> for Fault {
         let summary = error.to_string();
         match (&error, error.io_kind()) {
             (HostError::NoProgram(name), _) => Fault::new(Code::BinaryMissing, summary)
-                .remedy(format!("Add its package to the template. Check with: command -v {name}")),
+                .remedy("Add its package to the template. Check with")
+                .command(format!("command -v {name}")),
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => {
                 Fault::new(Code::DiskFull, summary)
             }
@@ -29,7 +30,8 @@ impl From<HostError> for Fault {
             }
             (HostError::File { path, .. }, Some(ErrorKind::ReadOnlyFilesystem)) => {
                 Fault::new(Code::DiskReadOnly, summary)
-                    .remedy(format!("Make its file system writable. See: findmnt -T {path}"))
+                    .remedy("Make its file system writable. See")
+                    .command(format!("findmnt -T {path}"))
             }
             _ => Fault::new(Code::Unknown, summary),
         }
@@ -62,13 +64,11 @@ pub fn from_lines(lines: &[String], summary: String) -> Vec<Fault> {
 pub async fn unit_trouble(job: &Job, unit: &str, since: SystemTime) -> Vec<Fault> {
     let lines =
         journal::recent(&job.host.files, unit, since).await.unwrap_or_else(|error| vec![error.to_string()]);
-    let mut faults = from_lines(&lines, format!("{unit} does not stay up"));
-    for fault in &mut faults {
-        if fault.code == Code::Unknown {
-            fault.remedy = format!("Read its log: journalctl -b -u {unit}");
-        }
-    }
-    faults
+    let with_remedy = |fault: Fault| match fault.code {
+        Code::Unknown => fault.remedy("Read its log").command(format!("journalctl -b -u {unit}")),
+        _ => fault,
+    };
+    from_lines(&lines, format!("{unit} does not stay up")).into_iter().map(with_remedy).collect()
 }
 
 /// What a failed request says about `server`.
@@ -80,10 +80,15 @@ pub async fn connection_fault(job: &Job, server: &Server, error: &KubeError) -> 
         KubeError::Refused | KubeError::NoRoute | KubeError::TimedOut | KubeError::Closed(_) => {
             Fault::new(Code::ServerUnreachable, format!("{address} does not answer"))
                 .evidence(error)
-                .remedy(format!("Check that the server is up and that no firewall or load balancer is in the way: curl -k {server}/"))
+                .remedy("Check that the server is up and that no firewall or load balancer is in the way")
+                .command(format!("curl -k {server}/"))
         }
-        KubeError::Status { code: 429 | 500.., .. } => Fault::new(Code::ServerNotReady, format!("{address} answers but is not ready")).evidence(error),
-        KubeError::NotTls | KubeError::Status { .. } | KubeError::TooLarge | KubeError::Malformed(_) => fault(Code::ServerEndpointWrong),
+        KubeError::Status { code: 429 | 500.., .. } => {
+            Fault::new(Code::ServerNotReady, format!("{address} answers but is not ready")).evidence(error)
+        }
+        KubeError::NotTls | KubeError::Status { .. } | KubeError::TooLarge | KubeError::Malformed(_) => {
+            fault(Code::ServerEndpointWrong)
+        }
         KubeError::Certificate(why) => certificate_fault(job, server, why).await,
     }
 }
@@ -94,28 +99,53 @@ async fn certificate_fault(job: &Job, server: &Server, why: &CertificateError) -
     };
     let address = server.authority();
     match why {
-        NotValidForName | NotValidForNameContext { .. } => {
-            Fault::new(Code::TlsNameMismatch, format!("the certificate of {address} is not valid for the name in use")).evidence(why).remedy(format!(
-                "Add the name on the server (certSANs or tls-san), or use a listed one: openssl s_client -connect {address} </dev/null | openssl x509 -noout -ext subjectAltName"
-            ))
-        }
+        NotValidForName | NotValidForNameContext { .. } => Fault::new(
+            Code::TlsNameMismatch,
+            format!("the certificate of {address} is not valid for the name in use"),
+        )
+        .evidence(why)
+        .remedy("Add the name on the server (certSANs or tls-san), or use a listed one")
+        .command(format!(
+            "openssl s_client -connect {address} </dev/null | openssl x509 -noout -ext subjectAltName"
+        )),
         Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
             // The unverified date only chooses the wording; it never sets the clock.
-            let client = Client::new(&server.to_string(), &Trust::Unverified, Credentials::Anonymous, job.host.dns.clone());
+            let client = Client::new(
+                &server.to_string(),
+                &Trust::Unverified,
+                Credentials::Anonymous,
+                job.host.dns.clone(),
+            );
             let theirs = if let Ok(client) = client { client.date().await } else { None };
             let ours = SystemTime::now();
-            let agree = theirs.is_none_or(|it| it.duration_since(ours).unwrap_or_else(|behind| behind.duration()) < TOLERATED_SKEW);
+            let agree = theirs.is_none_or(|it| {
+                it.duration_since(ours).unwrap_or_else(|behind| behind.duration()) < TOLERATED_SKEW
+            });
             if agree && matches!(why, Expired | ExpiredContext { .. }) {
-                return Fault::new(Code::CertificateExpired, format!("the certificate of {address} has expired")).evidence(why);
+                return Fault::new(
+                    Code::CertificateExpired,
+                    format!("the certificate of {address} has expired"),
+                )
+                .evidence(why);
             }
-            let show = |whose, time: SystemTime| format!("{whose} clock says {}", humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)));
-            Fault::new(Code::ClockSkew, format!("by this machine's clock, the certificate of {address} is not valid now"))
-                .evidence(show("this machine's", ours))
-                .evidence_lines(theirs.map(|time| show("the server's", time)))
+            let show = |whose, time: SystemTime| {
+                format!(
+                    "{whose} clock says {}",
+                    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH))
+                )
+            };
+            Fault::new(
+                Code::ClockSkew,
+                format!("by this machine's clock, the certificate of {address} is not valid now"),
+            )
+            .evidence(show("this machine's", ours))
+            .evidence_lines(theirs.map(|time| show("the server's", time)))
         }
-        _ => Fault::new(Code::CaMismatch, format!("the certificate of {address} is not from the cluster's CA"))
-            .evidence(why)
-            .evidence("a load balancer or proxy that ends TLS on the way has this effect"),
+        _ => {
+            Fault::new(Code::CaMismatch, format!("the certificate of {address} is not from the cluster's CA"))
+                .evidence(why)
+                .evidence("a load balancer or proxy that ends TLS on the way has this effect")
+        }
     }
 }
 

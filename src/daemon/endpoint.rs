@@ -114,9 +114,8 @@ async fn look_up(job: &Job, machine: &str) -> Result<String, Fault> {
     Err(Fault::new(Code::HostnameDrift, format!("the control endpoint {trouble} this VM's name"))
         .evidence(cause)
         .evidence(format!("control.name_lookup is on, and this machine is {machine}"))
-        .remedy(format!(
-            "{advice}. Or name the node here: echo 'node: {{name: NAME}}' > /etc/joinagent/config.d/name.yaml"
-        ))
+        .remedy(format!("{advice}. Or name the node here"))
+        .command("echo 'node: {name: NAME}' > /etc/joinagent/config.d/name.yaml")
         .retryable(true))
 }
 

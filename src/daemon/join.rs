@@ -155,13 +155,30 @@ impl Agent {
         let version = job.known_server().and_then(|facts| parse_version(facts.version.as_deref()?));
         let will_be_swept =
             *holder == Holder::Free && version.is_some_and(|it| sweeps_orphans(it.minor, it.patch));
-        let mut fault = Fault::new(Code::NodePasswordRejected, format!("the server holds another machine's password for the name `{name}`"))
-            .evidence_lines(faults.into_iter().filter(|it| it.code == Code::NodePasswordRejected).flat_map(|it| it.evidence).take(1))
-            .evidence_lines(if let Holder::Held { description, .. } = holder { Some(format!("its holder is not Ready: {description}")) } else { None })
-            .evidence_lines(will_be_swept.then_some("no Node has that name, so the server drops the password by itself within 11 minutes"))
-            .remedy(format!(
-                "If the earlier machine is gone, run this on a server; the join then goes on by itself: \
-                 kubectl delete node {name} --ignore-not-found; kubectl -n kube-system delete secret {name}.node-password.{program} --ignore-not-found"
+        let mut fault =
+            Fault::new(
+                Code::NodePasswordRejected,
+                format!("the server holds another machine's password for the name `{name}`"),
+            )
+            .evidence_lines(
+                faults
+                    .into_iter()
+                    .filter(|it| it.code == Code::NodePasswordRejected)
+                    .flat_map(|it| it.evidence)
+                    .take(1),
+            )
+            .evidence_lines(if let Holder::Held { description, .. } = holder {
+                Some(format!("its holder is not Ready: {description}"))
+            } else {
+                None
+            })
+            .evidence_lines(will_be_swept.then_some(
+                "no Node has that name, so the server drops the password by itself within 11 minutes",
+            ))
+            .remedy("If the earlier machine is gone, run this on a server; the join then goes on by itself")
+            .command(format!("kubectl delete node {name} --ignore-not-found"))
+            .command(format!(
+                "kubectl -n kube-system delete secret {name}.node-password.{program} --ignore-not-found"
             ))
             .retryable(will_be_swept);
         if policy == OnNameConflict::Release {

@@ -44,7 +44,8 @@ impl Agent {
         if unit.is_stopped() {
             let stopped = Fault::new(Code::Unknown, format!("{name} is stopped")).evidence(fault.summary);
             return Err(stopped
-                .remedy(format!("joinagent does not start it on a joined node: systemctl start {name}"))
+                .remedy("joinagent does not start it on a joined node")
+                .command(format!("systemctl start {name}"))
                 .into());
         }
         if fault.code == Code::CniNotReady && self.saved.progress == Progress::Registered {

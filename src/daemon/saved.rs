@@ -115,7 +115,9 @@ pub fn read<T: DeserializeOwned>(files: &Files, path: &str, if_damaged: &str) ->
         let fault = unusable(&format!("has format {newer}, from a newer joinagent"));
         return Err(fault.remedy("Install that version of joinagent again."));
     }
-    let damaged = |_| unusable("is damaged").remedy(format!("{if_damaged}: mv {path} {path}.damaged"));
+    let damaged = |_| {
+        unusable("is damaged").remedy(format!("{if_damaged}")).command(format!("mv {path} {path}.damaged"))
+    };
     serde_json::from_value(tree).map(Some).map_err(damaged)
 }
 

@@ -14,14 +14,18 @@ pub struct Fault {
     pub since: Option<String>,
     pub summary: String,
     pub evidence: Vec<String>,
+    /// Prose, and then the commands.
     pub remedy: String,
+    /// The shell lines of the remedy.
+    #[serde(default)]
+    pub commands: Vec<String>,
 }
 
 impl Fault {
     /// A fault with the catalogue's stage, remedy and outlook.
     pub fn new(code: Code, summary: impl Into<String>) -> Self {
         let entry = code.entry();
-        Fault {
+        let fault = Fault {
             code,
             stage: entry.stage,
             retryable: entry.retryable,
@@ -29,7 +33,9 @@ impl Fault {
             summary: summary.into(),
             evidence: Vec::new(),
             remedy: entry.remedy.to_owned(),
-        }
+            commands: Vec::new(),
+        };
+        entry.commands.iter().copied().fold(fault, Fault::command)
     }
 
     pub fn evidence(mut self, line: impl ToString) -> Self {
@@ -41,9 +47,22 @@ impl Fault {
         lines.into_iter().fold(self, Fault::evidence)
     }
 
-    pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
-        self.remedy = remedy.into();
+    /// Replaces the remedy, commands and all.
+    pub fn remedy(self, prose: impl Into<String>) -> Self {
+        Fault { remedy: prose.into(), commands: Vec::new(), ..self }
+    }
+
+    pub fn command(mut self, command: impl Into<String>) -> Self {
+        let command = command.into();
+        self.remedy =
+            format!("{}{} {command}", self.remedy, if self.commands.is_empty() { ':' } else { ';' });
+        self.commands.push(command);
         self
+    }
+
+    /// The remedy without its commands. An older agent's has them in it.
+    pub fn prose(&self) -> &str {
+        self.remedy.strip_suffix(&self.commands.join("; ")).unwrap_or(&self.remedy).trim_end()
     }
 
     pub fn retryable(mut self, retryable: bool) -> Self {

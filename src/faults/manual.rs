@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Code, RepairPolicy, Stage};
+use super::{Code, Fault, RepairPolicy, Stage};
 
 const INTRODUCTION: &str = "# Faults
 
@@ -62,10 +62,9 @@ fn section(code: Code) -> String {
         RepairPolicy::Default => format!("- **Repair:** {}\n", entry.repair_summary),
         RepairPolicy::OptIn => format!("- **Opt-in repair:** {}\n", entry.repair_summary),
     };
-    let remedy = entry
-        .remedy
-        .split_once(": ")
-        .map_or_else(|| entry.remedy.to_owned(), |(advice, command)| format!("{advice}: `{command}`"));
+    let general = Fault::new(code, "");
+    let commands: Vec<String> = general.commands.iter().map(|command| format!(" `{command}`")).collect();
+    let remedy = format!("{}{}", general.prose(), commands.join(";"));
     let ways = [("in a VM", scenarios_of(code)), ("on files or sockets", tests_of(code))];
     let tested: Vec<String> = ways
         .iter()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ring::digest::{Context, SHA256};
 
-use super::{Files, Host, HostError};
+use super::{FileView, Host, HostError};
 use crate::kube::{body_up_to, tls};
 
 const LARGEST_DOWNLOAD: u64 = 2 << 30;
@@ -42,7 +42,7 @@ impl From<reqwest::Error> for DownloadError {
 }
 
 /// As PEM; empty if the system has none.
-pub fn system_authorities(files: &Files) -> String {
+pub fn system_authorities(files: &FileView) -> String {
     CA_BUNDLES.iter().find_map(|path| files.peek(path)).unwrap_or_default()
 }
 
@@ -132,7 +132,8 @@ impl Downloader {
             file.write_all(&chunk).map_err(HostError::file("write", path))?;
             progress(received, total);
         }
-        file.sync_all().map_err(HostError::file("write", path))?;
+        let path = path.to_owned();
+        host.files.off_thread(move |_| file.sync_all().map_err(HostError::file("write", &path))).await?;
         Ok(hex::encode(digest.finish()))
     }
 }

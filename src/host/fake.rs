@@ -42,8 +42,10 @@ impl Scratch {
             mtu: 1500,
             addresses: vec!["192.0.2.5/24".parse().unwrap()],
         };
-        let view =
-            View { links: vec![eth0], default_routes: vec![DefaultRoute { is_ipv4: true, link: Some(2) }] };
+        let view = View {
+            links: vec![eth0],
+            default_routes: vec![DefaultRoute { is_ipv4: true, link: Some(2), ours_via: None }],
+        };
         let fake = Rc::new(Fake { view: view.into(), ..Fake::default() });
         let host = Host {
             systemd: fake.clone(),
@@ -166,11 +168,17 @@ impl Network for Fake {
     }
 
     async fn add_default_route(&self, gateway: IpAddr, link: &Link) -> Result<(), HostError> {
-        self.view
-            .borrow_mut()
-            .default_routes
-            .push(DefaultRoute { is_ipv4: gateway.is_ipv4(), link: Some(link.index) });
+        self.view.borrow_mut().default_routes.push(DefaultRoute {
+            is_ipv4: gateway.is_ipv4(),
+            link: Some(link.index),
+            ours_via: Some(gateway),
+        });
         self.record(format!("route via {gateway} on {}", link.name))
+    }
+
+    async fn remove_default_route(&self, gateway: IpAddr) -> Result<(), HostError> {
+        self.view.borrow_mut().default_routes.retain(|route| route.ours_via != Some(gateway));
+        self.record(format!("no route via {gateway}"))
     }
 
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError> {

@@ -1,118 +1,42 @@
 //! Files under a root. Writes are atomic and durable, and nothing of the user's is lost.
 
-use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use nix::fcntl::OFlag;
-
-use super::{HostError, STATE_DIR};
+use super::{FileView, HostError, STATE_DIR};
 
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
-const LARGEST_READ: usize = 8 << 20;
-const MOST_LINKS: usize = 40;
+
 const MOST_BACKUPS: usize = 10;
 const SELINUX_LABEL: &str = "security.selinux";
 
 #[derive(Clone)]
-pub struct Files {
-    root: PathBuf,
+pub struct Files(FileView);
+
+impl std::ops::Deref for Files {
+    type Target = FileView;
+
+    fn deref(&self) -> &FileView {
+        &self.0
+    }
 }
 
 impl Files {
     pub fn new(root: PathBuf) -> Files {
-        Files { root }
+        Files(FileView::new(root))
     }
 
-    /// Where `path` really is. Symbolic links are followed, and cannot lead out of the root.
-    pub fn locate(&self, path: &str) -> PathBuf {
-        let parts = |path: &Path| -> Vec<OsString> {
-            path.components().rev().map(|it| it.as_os_str().into()).collect()
-        };
-        let (mut left, mut found, mut links) = (parts(Path::new(path)), self.root.clone(), 0);
-        while let Some(part) = left.pop() {
-            match Path::new(&part).components().next() {
-                Some(Component::RootDir) => found.clone_from(&self.root),
-                Some(Component::ParentDir) if found != self.root => drop(found.pop()),
-                Some(Component::Normal(name)) => match fs::read_link(found.join(name)) {
-                    Ok(target) if links < MOST_LINKS => {
-                        links += 1;
-                        left.extend(parts(&target));
-                    }
-                    _ => found.push(name),
-                },
-                _ => {}
-            }
-        }
-        found
-    }
-
-    /// Like `locate`, but a link at the end stands for itself.
-    pub fn entry(&self, path: &str) -> PathBuf {
-        let (parent, name) = path.trim_end_matches('/').rsplit_once('/').unwrap_or(("", path));
-        self.locate(parent).join(name)
-    }
-
-    /// Whether this user owns the root, as root does the real one.
-    pub fn is_ours(&self) -> bool {
-        let user = nix::unistd::geteuid();
-        user.is_root() || self.root.metadata().is_ok_and(|root| root.uid() == user.as_raw())
-    }
-
-    pub fn exists(&self, path: &str) -> bool {
-        self.locate(path).exists()
-    }
-
-    /// Up to `limit` bytes; `None` if there is no such file.
-    pub fn read_up_to(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>, HostError> {
-        let read = || {
-            let mut bytes = Vec::new();
-            // A named pipe must not hang the agent.
-            let file = OpenOptions::new()
-                .read(true)
-                .custom_flags(OFlag::O_NONBLOCK.bits())
-                .open(self.locate(path))?;
-            file.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
-        };
-        match read() {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-            result => result.map(Some).map_err(HostError::file("read", path)),
-        }
-    }
-
-    pub fn read_bytes(&self, path: &str) -> Result<Option<Vec<u8>>, HostError> {
-        match self.read_up_to(path, LARGEST_READ + 1)? {
-            Some(bytes) if bytes.len() > LARGEST_READ => {
-                Err(HostError::file("read", path)(io::Error::other("it is larger than 8 MiB")))
-            }
-            bytes => Ok(bytes),
-        }
-    }
-
-    pub fn read(&self, path: &str) -> Result<Option<String>, HostError> {
-        Ok(self.read_bytes(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-    }
-
-    /// For a file that has to be there.
-    pub fn require(&self, path: &str) -> Result<String, HostError> {
-        self.read(path)?.ok_or_else(|| HostError::file("read", path)(ErrorKind::NotFound.into()))
-    }
-
-    /// A hint, trimmed: a file that is absent, unreadable or empty says nothing.
-    pub fn peek(&self, path: &str) -> Option<String> {
-        self.read(path).ok()?.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
-    }
-
-    /// The paths in a directory, sorted.
-    pub fn list(&self, dir: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.locate(dir)).into_iter().flatten().flatten();
-        let mut paths: Vec<String> =
-            entries.map(|it| format!("{dir}/{}", it.file_name().to_string_lossy())).collect();
-        paths.sort();
-        paths
+    /// Does work that may wait for the disk on a passing thread, since the daemon has only the one.
+    pub async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Files) -> Result<T, HostError> + Send + 'static,
+    ) -> Result<T, HostError> {
+        let files = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&files)).await;
+        done.map_err(|error| HostError::file("write", "the disk")(error.into()))?
     }
 
     pub fn create_dir(&self, dir: &str, mode: u32) -> Result<(), HostError> {
@@ -374,7 +298,7 @@ mod tests {
         let files = &scratch.host.files;
         files.symlink("../../../../../../etc", "/escape").unwrap();
         assert_eq!(files.locate("/escape/../../passwd"), files.locate("/passwd"));
-        assert!(files.locate("/escape/passwd").starts_with(&files.root));
+        assert!(files.locate("/escape/passwd").starts_with(files.locate("/")));
     }
 
     #[test]

@@ -6,11 +6,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
 
 use super::programs::{Program, Running};
-use super::{Files, HostError};
+use super::{FileView, HostError};
 
 const LONGEST_LINE: u64 = 16 << 10;
 
-fn journalctl(files: &Files, unit: &str, since: SystemTime, more: &[&str]) -> Result<Program, HostError> {
+fn journalctl(files: &FileView, unit: &str, since: SystemTime, more: &[&str]) -> Result<Program, HostError> {
     let since = since.duration_since(UNIX_EPOCH).unwrap_or_default();
     let since = format!("--since=@{}.{:06}", since.as_secs(), since.subsec_micros());
     let arguments = ["--boot", "--quiet", "--no-pager", "--all", "--output=cat", "--unit", unit, &since];
@@ -18,7 +18,7 @@ fn journalctl(files: &Files, unit: &str, since: SystemTime, more: &[&str]) -> Re
 }
 
 /// The unit's last lines of this boot, from `since` on.
-pub async fn recent(files: &Files, unit: &str, since: SystemTime) -> Result<Vec<String>, HostError> {
+pub async fn recent(files: &FileView, unit: &str, since: SystemTime) -> Result<Vec<String>, HostError> {
     // With --since, --lines would keep the first lines; reversed, it keeps the last.
     let text = journalctl(files, unit, since, &["--reverse", "--lines=300"])?.stdout().await?;
     Ok(text.lines().rev().map(str::to_owned).collect())
@@ -30,7 +30,7 @@ pub struct Follower {
     partial: Vec<u8>,
 }
 
-pub fn follow(files: &Files, unit: &str, since: SystemTime) -> Result<Follower, HostError> {
+pub fn follow(files: &FileView, unit: &str, since: SystemTime) -> Result<Follower, HostError> {
     let mut process = journalctl(files, unit, since, &["--follow", "--lines=all"])?.spawn()?;
     Ok(Follower {
         lines: process.0.stdout.take().map(BufReader::new),

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-use super::{Files, HostError};
+use super::{FileView, Files, HostError};
 
 const HOST_NAME: &str = "/proc/sys/kernel/hostname";
 
-pub fn host_name(files: &Files) -> String {
+pub fn host_name(files: &FileView) -> String {
     files.peek(HOST_NAME).unwrap_or_else(|| "(none)".to_owned())
 }
 
@@ -16,16 +16,16 @@ pub fn set_host_name(files: &Files, name: &str) -> Result<(), HostError> {
     files.poke(HOST_NAME, name)
 }
 
-pub fn boot_id(files: &Files) -> String {
+pub fn boot_id(files: &FileView) -> String {
     files.peek("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
-pub fn dmi(files: &Files, field: &str) -> Option<String> {
+pub fn dmi(files: &FileView, field: &str) -> Option<String> {
     files.peek(&format!("/sys/class/dmi/id/{field}"))
 }
 
 /// The addresses that real NICs came with. Bridges and tunnels invent theirs.
-pub fn permanent_macs(files: &Files) -> Vec<String> {
+pub fn permanent_macs(files: &FileView) -> Vec<String> {
     let is_permanent = |nic: &String| {
         files.exists(&format!("{nic}/device"))
             && files.peek(&format!("{nic}/addr_assign_type")).as_deref() == Some("0")

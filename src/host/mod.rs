@@ -4,6 +4,7 @@ pub mod dns;
 pub mod download;
 #[cfg(test)]
 pub mod fake;
+mod file_view;
 mod files;
 pub mod journal;
 pub mod kernel;
@@ -19,6 +20,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use file_view::{FileView, LARGEST_READ};
 pub use files::{Files, PRIVATE, PUBLIC};
 
 pub const RUN_DIR: &str = "/run/joinagent";
@@ -57,7 +59,7 @@ pub struct Host {
     pub systemd: Rc<dyn systemd::Systemd>,
     pub network: Rc<dyn network::Network>,
     pub dns: dns::Dns,
-    pub space: fn(&Files, &str) -> Option<mounts::Space>,
+    pub space: fn(&FileView, &str) -> Option<mounts::Space>,
 }
 
 impl Host {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-use super::{Files, HostError};
+use super::{FileView, Files, HostError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
@@ -25,7 +25,7 @@ impl Mount {
 }
 
 /// The mount that holds `path`, or that would once it is created.
-pub fn holding(files: &Files, path: &str) -> Option<Mount> {
+pub fn holding(files: &FileView, path: &str) -> Option<Mount> {
     let parse = |line: &str| {
         let (own, file_system) = line.split_once(" - ")?;
         let (own, mut file_system): (Vec<&str>, _) = (own.split(' ').collect(), file_system.split(' '));
@@ -96,7 +96,7 @@ impl Drop for Volume {
     }
 }
 
-pub fn space(files: &Files, path: &str) -> Option<Space> {
+pub fn space(files: &FileView, path: &str) -> Option<Space> {
     let found = files.locate(path).ancestors().find_map(|dir| nix::sys::statvfs::statvfs(dir).ok())?;
     Some(Space {
         free_bytes: found.blocks_available() * found.fragment_size(),

@@ -30,6 +30,8 @@ pub struct Link {
 pub struct DefaultRoute {
     pub is_ipv4: bool,
     pub link: Option<u32>,
+    /// The gateway, if joinagent added the route.
+    pub ours_via: Option<IpAddr>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,6 +76,8 @@ impl View {
 pub trait Network {
     async fn view(&self) -> Result<View, HostError>;
     async fn add_default_route(&self, gateway: IpAddr, link: &Link) -> Result<(), HostError>;
+    /// Removes a route that `add_default_route` made.
+    async fn remove_default_route(&self, gateway: IpAddr) -> Result<(), HostError>;
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError>;
     /// Yields when a link, an address or a route changes.
     fn changes(&self) -> Result<LocalBoxStream<'static, ()>, HostError>;
@@ -141,8 +145,19 @@ fn default_route_of(message: &RouteMessage, is_ipv4: bool) -> Option<DefaultRout
         .attributes
         .iter()
         .find_map(|it| if let RouteAttribute::Oif(link) = it { Some(*link) } else { None });
+    let gateway = message.attributes.iter().find_map(|it| match it {
+        RouteAttribute::Gateway(RouteAddress::Inet(address)) => Some(IpAddr::from(*address)),
+        RouteAttribute::Gateway(RouteAddress::Inet6(address)) => Some(IpAddr::from(*address)),
+        _ => None,
+    });
+    let ours_via =
+        gateway.filter(|_| message.attributes.contains(&RouteAttribute::Priority(OUR_ROUTE_METRIC)));
     let is_default = header.destination_prefix_length == 0 && header.kind == RouteType::Unicast;
-    (is_default && header.table == RouteHeader::RT_TABLE_MAIN).then_some(DefaultRoute { is_ipv4, link })
+    (is_default && header.table == RouteHeader::RT_TABLE_MAIN).then_some(DefaultRoute {
+        is_ipv4,
+        link,
+        ours_via,
+    })
 }
 
 fn empty_route(is_ipv4: bool) -> RouteMessage {
@@ -151,6 +166,14 @@ fn empty_route(is_ipv4: bool) -> RouteMessage {
     } else {
         RouteMessageBuilder::<Ipv6Addr>::new().build()
     }
+}
+
+fn our_route(gateway: IpAddr) -> RouteMessage {
+    let mut route = empty_route(gateway.is_ipv4());
+    route
+        .attributes
+        .extend([RouteAttribute::Gateway(gateway.into()), RouteAttribute::Priority(OUR_ROUTE_METRIC)]);
+    route
 }
 
 #[async_trait(?Send)]
@@ -181,13 +204,19 @@ impl Network for Netlink {
     }
 
     async fn add_default_route(&self, gateway: IpAddr, link: &Link) -> Result<(), HostError> {
-        let mut route = empty_route(gateway.is_ipv4());
-        let hop = [RouteAttribute::Gateway(RouteAddress::from(gateway)), RouteAttribute::Oif(link.index)];
-        route.attributes.extend(hop.into_iter().chain([RouteAttribute::Priority(OUR_ROUTE_METRIC)]));
+        let mut route = our_route(gateway);
+        route.attributes.push(RouteAttribute::Oif(link.index));
         if !link.addresses.iter().any(|subnet| subnet.contains(&gateway)) {
             route.header.flags.insert(rtnetlink::packet_route::route::RouteFlags::Onlink);
         }
         self.open()?.route().add(route).execute().await.map_err(failure("add the default route"))
+    }
+
+    async fn remove_default_route(&self, gateway: IpAddr) -> Result<(), HostError> {
+        let mut route = our_route(gateway);
+        // A network manager may have put it back since, under its own protocol.
+        route.header.protocol = rtnetlink::packet_route::route::RouteProtocol::Unspec;
+        self.open()?.route().del(route).execute().await.map_err(failure("remove the default route"))
     }
 
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError> {

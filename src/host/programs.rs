@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-use super::{Files, HostError};
+use super::{FileView, HostError};
 
 const SEARCH_PATH: [&str; 8] = [
     "/usr/local/sbin",
@@ -66,14 +66,14 @@ pub fn last(lines: &[String], count: usize) -> &[String] {
 }
 
 /// Where a program is installed: some systems keep `/usr` read-only.
-pub fn bin_dir(files: &Files) -> &'static str {
+pub fn bin_dir(files: &FileView) -> &'static str {
     let is_writable =
         nix::unistd::access(&files.locate("/usr/local/bin"), nix::unistd::AccessFlags::W_OK).is_ok();
     if is_writable { "/usr/local/bin" } else { "/opt/bin" }
 }
 
 /// The path of a program. The service's `PATH` lacks directories where people put these.
-pub fn find(files: &Files, name: &str) -> Option<String> {
+pub fn find(files: &FileView, name: &str) -> Option<String> {
     let is_program = |path: &String| {
         files.locate(path).metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
     };
@@ -90,7 +90,7 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(files: &Files, name: &str, arguments: &[&str]) -> Result<Program, HostError> {
+    pub fn new(files: &FileView, name: &str, arguments: &[&str]) -> Result<Program, HostError> {
         let path = find(files, name).ok_or_else(|| HostError::NoProgram(name.to_owned()))?;
         let mut command = Command::new(files.locate(&path));
         // Programs such as modprobe are links, and act on the name that they were called by.
@@ -99,13 +99,13 @@ impl Program {
     }
 
     /// `-e` makes a script of several lines stop at the first that fails.
-    pub fn shell(files: &Files, script: &str) -> Program {
+    pub fn shell(files: &FileView, script: &str) -> Program {
         let mut command = Command::new("/bin/sh");
         command.args(["-e", "-c", script]);
         Program::of("sh", command, files)
     }
 
-    fn of(name: &str, mut command: Command, files: &Files) -> Program {
+    fn of(name: &str, mut command: Command, files: &FileView) -> Program {
         command.current_dir(files.locate("/")).env("PATH", SEARCH_PATH.join(":")).env("LC_ALL", "C.UTF-8");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         for name in NOT_INHERITED {

@@ -6,7 +6,7 @@ use super::seed::NAME_KEYS;
 use super::{candidates, user_data};
 use crate::bootstrap::naming::Candidate;
 use crate::config::LARGEST_FILE;
-use crate::host::{Files, Host};
+use crate::host::{FileView, Host};
 
 const RUN_DIR: &str = "/run/cloud-init";
 /// A link to the directory of the instance that cloud-init saw last.
@@ -30,7 +30,7 @@ impl Step {
     }
 }
 
-fn json(files: &Files, name: &str) -> Value {
+fn json(files: &FileView, name: &str) -> Value {
     files
         .peek(&format!("{RUN_DIR}/{name}"))
         .and_then(|text| serde_json::from_str(&text).ok())
@@ -60,7 +60,7 @@ pub async fn is_in_use(host: &Host) -> bool {
 }
 
 /// The errors of this boot's steps.
-pub fn errors(files: &Files) -> Vec<String> {
+pub fn errors(files: &FileView) -> Vec<String> {
     let status = json(files, "status.json");
     let of_step = |step: &'static str| {
         let errors = status["v1"][step]["errors"].as_array().cloned().unwrap_or_default();
@@ -69,7 +69,7 @@ pub fn errors(files: &Files) -> Vec<String> {
     ["init-local", "init", "modules-config", "modules-final"].into_iter().flat_map(of_step).collect()
 }
 
-pub fn names(files: &Files) -> Vec<Candidate> {
+pub fn names(files: &FileView) -> Vec<Candidate> {
     let instance = json(files, "instance-data.json");
     // Without this boot's data, what is under /var/lib/cloud is the template's.
     if instance.is_null() {

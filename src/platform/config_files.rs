@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::gather::GUESTINFO_LAYER;
 use crate::config::{self, ConfigError, LARGEST_FILE, Layer, Merged};
-use crate::host::Files;
+use crate::host::FileView;
 
 /// The saved arguments of `joinagent join`.
 pub const JOIN_LAYER: &str = "/var/lib/joinagent/join.json";
@@ -29,7 +29,7 @@ pub enum Layers {
 
 impl Layers {
     /// Later ones win.
-    pub fn read(&self, files: &Files) -> Result<Vec<Layer>, ConfigError> {
+    pub fn read(&self, files: &FileView) -> Result<Vec<Layer>, ConfigError> {
         let Layers::Only(path) = self else { return installed(files) };
         let (name, mut bytes) = (path.display().to_string(), Vec::new());
         let read = std::fs::File::open(path)
@@ -38,7 +38,7 @@ impl Layers {
         Ok(vec![Layer::decode(&name, &bytes)?])
     }
 
-    pub fn merge(&self, files: &Files) -> Result<Merged, ConfigError> {
+    pub fn merge(&self, files: &FileView) -> Result<Merged, ConfigError> {
         config::merge(&self.read(files)?)
     }
 
@@ -55,7 +55,7 @@ impl Layers {
     }
 }
 
-fn installed(files: &Files) -> Result<Vec<Layer>, ConfigError> {
+fn installed(files: &FileView) -> Result<Vec<Layer>, ConfigError> {
     let is_config = |path: &String| {
         let name = path.rsplit('/').next().unwrap_or(path);
         !name.starts_with('.')
@@ -77,7 +77,7 @@ fn installed(files: &Files) -> Result<Vec<Layer>, ConfigError> {
     paths.iter().filter_map(|path| layer(files, path).transpose()).collect()
 }
 
-fn layer(files: &Files, path: &str) -> Result<Option<Layer>, ConfigError> {
+fn layer(files: &FileView, path: &str) -> Result<Option<Layer>, ConfigError> {
     if path == TOKEN_CREDENTIAL {
         return Ok(Some(Layer { name: path.to_owned(), text: format!("cluster: {{token_file: '{path}'}}") }));
     }

@@ -6,7 +6,7 @@ use super::seed::{Seed, SeedError};
 use super::{candidates, delivery, drive, guestinfo};
 use crate::bootstrap::naming::Candidate;
 use crate::faults::{Code, Fault};
-use crate::host::{Files, HostError, PRIVATE, PUBLIC, vmware};
+use crate::host::{FileView, Files, HostError, PRIVATE, PUBLIC, vmware};
 
 const DIR: &str = "/run/joinagent/platform";
 pub const PRIVATE_DIR: &str = "/run/joinagent/platform/private";
@@ -96,7 +96,7 @@ fn deliver(files: &Files, mut seed: Seed, circumstances: Circumstances) -> Resul
 }
 
 impl Source {
-    pub fn names(&self, files: &Files) -> Vec<Candidate> {
+    pub fn names(&self, files: &FileView) -> Vec<Candidate> {
         candidates(files, self.documents.into_iter().zip(self.kept(files).unwrap_or_default().names))
     }
 
@@ -104,7 +104,7 @@ impl Source {
         format!("{DIR}/{}", self.file)
     }
 
-    fn kept(&self, files: &Files) -> Option<Answer> {
+    fn kept(&self, files: &FileView) -> Option<Answer> {
         serde_json::from_str(&files.peek(&self.path())?).ok()
     }
 
@@ -151,9 +151,8 @@ impl Source {
             Err(SourceError::Invalid(error)) => invalid(error.to_string()),
             Err(SourceError::Unreadable(error)) => {
                 Fault::new(Code::FirstBootIncomplete, format!("{} cannot be taken in: {error}", self.title))
-                    .remedy(
-                        "Remove the cause, or give name and cluster yourself: joinagent join --name NAME ...",
-                    )
+                    .remedy("Remove the cause, or give name and cluster yourself")
+                    .command("joinagent join --name NAME ...")
             }
         };
         Answer { failure: Some(failure), ..Answer::default() }

@@ -17,17 +17,17 @@ use std::net::IpAddr;
 pub use smbios::{identity, provider_id};
 
 use crate::bootstrap::naming::Candidate;
-use crate::host::{Files, kernel};
+use crate::host::{FileView, kernel};
 
 /// The names that the platform gives this machine, in order of precedence.
-pub fn names(files: &Files) -> Vec<Candidate> {
+pub fn names(files: &FileView) -> Vec<Candidate> {
     let (drive, guestinfo) = (gather::DRIVE.names(files), gather::GUESTINFO.names(files));
     [cloud_init::names(files), drive, smbios::names(files), guestinfo].concat()
 }
 
 /// The names that are given, as cloud-init would give them to the host.
 fn candidates(
-    files: &Files,
+    files: &FileView,
     given: impl IntoIterator<Item = (&'static str, Option<String>)>,
 ) -> Vec<Candidate> {
     let current = kernel::host_name(files);

@@ -2,14 +2,14 @@
 
 use crate::bootstrap::identity::MachineIdentity;
 use crate::bootstrap::naming::Candidate;
-use crate::host::{Files, kernel};
+use crate::host::{FileView, kernel};
 
-pub fn identity(files: &Files) -> MachineIdentity {
+pub fn identity(files: &FileView) -> MachineIdentity {
     MachineIdentity::new(kernel::dmi(files, "product_uuid").as_deref(), kernel::permanent_macs(files))
 }
 
 /// A serial such as `ds=nocloud;h=worker-1`.
-pub fn names(files: &Files) -> Vec<Candidate> {
+pub fn names(files: &FileView) -> Vec<Candidate> {
     let serial = kernel::dmi(files, "product_serial").unwrap_or_default();
     let name = serial
         .split(';')
@@ -20,7 +20,7 @@ pub fn names(files: &Files) -> Vec<Candidate> {
 }
 
 /// The id that the platform's cloud controller expects, where the firmware tells it.
-pub fn provider_id(files: &Files) -> Option<String> {
+pub fn provider_id(files: &FileView) -> Option<String> {
     let (vendor, serial) =
         (kernel::dmi(files, "sys_vendor")?, kernel::dmi(files, "product_serial").unwrap_or_default());
     match vendor.as_str() {

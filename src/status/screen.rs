@@ -110,15 +110,10 @@ pub fn fault_block(fault: &Fault, is_warning: bool, palette: Palette) -> String 
             line,
         );
     }
-    // The command after the colon gets a line of its own, unbroken, so that it can be copied.
-    let (advice, command) = match fault.remedy.split_once(": ") {
-        Some((advice, command)) => (format!("{advice}:"), Some(command)),
-        None => (fault.remedy.clone(), None),
-    };
-    out += &labelled(&palette.paint(Ink::Dim, "  remedy    "), &advice);
-    out + &command
-        .map(|command| format!("{:LABEL_WIDTH$}  {}\n", "", palette.paint(Ink::Bold, command)))
-        .unwrap_or_default()
+    out += &labelled(&palette.paint(Ink::Dim, "  remedy    "), fault.prose());
+    // Each command gets a line of its own, unbroken, so that it can be copied.
+    let line = |command| format!("{:LABEL_WIDTH$}  {}\n", "", palette.paint(Ink::Bold, command));
+    out + &fault.commands.iter().map(line).collect::<String>()
 }
 
 /// `text` after `label`, wrapped at spaces under itself.
@@ -148,7 +143,8 @@ mod tests {
     fn failing() -> Snapshot {
         let fault = Fault::new(Code::TokenRejected, "the token has expired")
             .evidence("cluster-info has no signature for it")
-            .remedy("Make a new one on a server: kubeadm token create");
+            .remedy("Make a new one on a server")
+            .command("kubeadm token create");
         let mut draft = Draft::sample(State::Failed, Stage::Server, vec![fault]);
         draft.stages[4].attempts = 3;
         draft.repairs.push(Repair::new(Code::SwapEnabled, "turned off /swapfile"));

@@ -9,6 +9,7 @@ use crate::faults::{Code, Fault, Stage, printable};
 const LARGEST_DOCUMENT: usize = 32 << 10;
 const MOST_FAULTS: usize = 16;
 const MOST_EVIDENCE_LINES: usize = 8;
+const MOST_COMMANDS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -162,6 +163,7 @@ pub fn safe_fault(fault: &Fault) -> Fault {
         summary: printable(&fault.summary, 400),
         evidence: fault.evidence.iter().take(MOST_EVIDENCE_LINES).map(|line| printable(line, 500)).collect(),
         remedy: printable(&fault.remedy, 600),
+        commands: fault.commands.iter().take(MOST_COMMANDS).map(|line| printable(line, 600)).collect(),
         ..fault.clone()
     }
 }

@@ -23,7 +23,8 @@ fn judge(dir: &str, space: Space) -> Option<Finding> {
     let room = format!("{} of {} MiB are free", free_bytes / MIB, total_bytes / MIB);
     let fault = |state: &str| {
         Fault::new(Code::DiskFull, format!("the file system of {dir} {state}"))
-            .remedy(format!("Enlarge the disk, or free some of it. See: df -h {dir}; df -i {dir}"))
+            .remedy("Enlarge the disk, or free some of it. See")
+            .command(format!("df -h {dir}; df -i {dir}"))
     };
     if free_bytes < LEAST_BYTES {
         Some(Finding::fault(fault("has less than 64 MiB free").evidence(room)))

@@ -35,7 +35,7 @@ impl Check for Execution {
             .any(|rules| rules.contains("rancher"));
         if !has_rule && job.host.systemd.unit("fapolicyd.service").await.is_ok_and(|unit| unit.is_active()) {
             let fault = Fault::new(Code::ExecDenied, format!("fapolicyd runs with no rule for {dir}"))
-                .remedy("Allow that directory, /opt/cni, /run/k3s and /var/lib/kubelet in /etc/fapolicyd/rules.d, then: fagenrules --load");
+                .remedy("Allow that directory, /opt/cni, /run/k3s and /var/lib/kubelet in /etc/fapolicyd/rules.d, then").command("fagenrules --load");
             findings.push(Finding::warning(fault));
         }
         let stores = ["/var/lib/selinux/targeted/active/modules", "/etc/selinux/targeted/active/modules"];
@@ -48,7 +48,8 @@ impl Check for Execution {
                 Code::ExecDenied,
                 format!("SELinux is enforcing, without the policy of {program}"),
             )
-            .remedy(format!("Add the policy to the template: dnf install {program}-selinux"));
+            .remedy("Add the policy to the template")
+            .command(format!("dnf install {program}-selinux"));
             findings.push(Finding::warning(fault));
         }
         Ok(findings)

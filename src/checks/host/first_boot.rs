@@ -40,7 +40,9 @@ impl Check for FirstBoot {
                 .remedy("Upgrade the template rather than each clone (on Proxmox, ciupgrade=0), or set wait_for_cloud_init.")
         });
         let pending = files.exists("/run/reboot-required").then(|| {
-            incomplete("an upgrade is waiting for a reboot").remedy("Upgrade the template, or: reboot")
+            incomplete("an upgrade is waiting for a reboot")
+                .remedy("Upgrade the template, or")
+                .command("reboot")
         });
         Ok([failed, upgrading, pending].into_iter().flatten().map(Finding::warning).collect())
     }

@@ -73,9 +73,16 @@ impl Check for Modules {
             .filter(|it| !kernel.is_loaded(it) && !kernel.offers(it))
         {
             let release = &kernel.release;
-            let fault = Fault::new(Code::KernelModuleMissing, format!("the running kernel, {release}, has no module {module}"))
-                .evidence_lines(kernel.index.is_none().then(|| format!("/lib/modules/{release} is missing, as after an upgrade without a reboot")))
-                .remedy(format!("Reboot if the kernel was upgraded, or install its modules; on Ubuntu: apt-get install linux-modules-extra-{release}"));
+            let fault =
+                Fault::new(
+                    Code::KernelModuleMissing,
+                    format!("the running kernel, {release}, has no module {module}"),
+                )
+                .evidence_lines(kernel.index.is_none().then(|| {
+                    format!("/lib/modules/{release} is missing, as after an upgrade without a reboot")
+                }))
+                .remedy("Reboot if the kernel was upgraded, or install its modules; on Ubuntu")
+                .command(format!("apt-get install linux-modules-extra-{release}"));
             // Other snapshotters and pod networks do without the rest, and a missing index proves nothing.
             findings
                 .push(Finding::fault(fault).blocking_if(Some(module) == tunnel && kernel.index.is_some()));
@@ -83,7 +90,8 @@ impl Check for Modules {
         let to_load = kernel.to_load();
         let unloaded = |summary: String| {
             Fault::new(Code::KernelModuleMissing, summary)
-                .remedy("Load them, and list them in /etc/modules-load.d: modprobe -a overlay br_netfilter")
+                .remedy("Load them, and list them in /etc/modules-load.d")
+                .command("modprobe -a overlay br_netfilter")
         };
         if job.is_kubeadm() && !to_load.is_empty() {
             findings.push(

@@ -61,8 +61,9 @@ impl Check for Ports {
             let mut fault = fault(&files.peek(&format!("{process}/comm"))?)
                 .evidence(format!("it is process {} in {group}", process.trim_start_matches("/proc/")));
             if group.ends_with(".service") {
-                fault =
-                    fault.remedy(format!("If it is not needed on a worker: systemctl disable --now {group}"));
+                fault = fault
+                    .remedy("If it is not needed on a worker")
+                    .command(format!("systemctl disable --now {group}"));
             }
             let is_the_nodes_own = cgroup.contains(&format!("/{unit}")) || cgroup.contains("kubepods");
             (!is_the_nodes_own).then(|| Finding::fault(fault).blocking_if(!AUXILIARY.contains(&port)))

@@ -44,7 +44,8 @@ impl Check for Addresses {
         if faults.is_empty() && view.links.iter().all(|link| link.addresses.is_empty()) {
             faults.push(
                 Fault::new(Code::InterfaceMissing, "no interface has an address")
-                    .remedy("Check the VM's NIC and its DHCP or static address: ip -brief address"),
+                    .remedy("Check the VM's NIC and its DHCP or static address")
+                    .command("ip -brief address"),
             );
         }
         Ok(faults.into_iter().map(|fault| Finding::fault(fault.evidence_lines(view.describe()))).collect())

@@ -63,9 +63,13 @@ impl Check for PathMtu {
             return Err(Trouble::Skipped("it applies only before the join, with a server configured"));
         }
         let Some((Link { name, mtu, .. }, largest)) = black_hole(job).await else { return Ok(Vec::new()) };
-        let fault = Fault::new(Code::MtuBlackhole, format!("packets of {mtu} bytes from the server are lost, and {largest} bytes pass"))
-            .evidence(format!("a TLS handshake over {name} stalls, and completes with smaller segments"))
-            .remedy(format!("Lower the MTU, lastingly in the network's configuration, or now: ip link set dev {name} mtu {largest}"));
+        let fault = Fault::new(
+            Code::MtuBlackhole,
+            format!("packets of {mtu} bytes from the server are lost, and {largest} bytes pass"),
+        )
+        .evidence(format!("a TLS handshake over {name} stalls, and completes with smaller segments"))
+        .remedy("Lower the MTU, lastingly in the network's configuration, or now")
+        .command(format!("ip link set dev {name} mtu {largest}"));
         Ok(vec![Finding::fault(fault).repairable()])
     }
 

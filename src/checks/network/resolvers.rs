@@ -92,7 +92,9 @@ async fn judge(job: &Job, failure: Unresolved) -> Finding {
     let mut fault =
         Fault::new(Code::DnsUnresolved, format!("{name} does not resolve")).evidence_lines(evidence);
     if configured.is_empty() {
-        fault = fault.remedy("Correct the name, or name a server that knows it: echo 'network: {fallback_dns: [ADDRESS]}' > /etc/joinagent/config.d/dns.yaml");
+        fault = fault
+            .remedy("Correct the name, or name a server that knows it")
+            .command("echo 'network: {fallback_dns: [ADDRESS]}' > /etc/joinagent/config.d/dns.yaml");
     }
     Finding::fault(fault).repairable_if(!resolving(&fallbacks).is_empty())
 }

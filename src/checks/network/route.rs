@@ -80,8 +80,14 @@ impl Check for DefaultRoute {
             .evidence_lines(view.describe());
         let finding = match gateway {
             Some(gateway) if link_for(job, gateway, &view).is_some() => Finding::fault(fault).repairable(),
-            Some(gateway) => Finding::fault(fault.evidence(format!("no interface clearly leads to the gateway {gateway}; node.ip can name one"))),
-            None => Finding::fault(fault.remedy("Have DHCP offer a router, or name the gateway: echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/gateway.yaml")),
+            Some(gateway) => Finding::fault(fault.evidence(format!(
+                "no interface clearly leads to the gateway {gateway}; node.ip can name one"
+            ))),
+            None => Finding::fault(
+                fault
+                    .remedy("Have DHCP offer a router, or name the gateway")
+                    .command("echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/gateway.yaml"),
+            ),
         };
         // A kubelet that is told its address needs no route to guess it from.
         Ok(vec![finding.blocking_if(!job.is_kubeadm() || job.settings.node.ip.is_empty())])

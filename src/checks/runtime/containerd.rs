@@ -62,9 +62,8 @@ async fn cgroup_driver(job: &Job, config: &Config) -> Option<Finding> {
         Code::CgroupDriverMismatch,
         format!("containerd uses the {} cgroup driver, and the kubelet {}", driver(has), driver(wants)),
     )
-    .remedy(format!(
-        "Set SystemdCgroup = {wants} for {name} in {MAIN_FILE}, then: systemctl restart containerd"
-    ));
+    .remedy(format!("Set SystemdCgroup = {wants} for {name} in {MAIN_FILE}, then"))
+    .command("systemctl restart containerd");
     // With containerd 2, a recent kubelet asks for the driver, so a running node may be fine.
     (has != wants).then(|| Finding::fault(fault).blocking_if(job.phase != Phase::Joined).repairable())
 }

@@ -34,7 +34,8 @@ impl Check for PodNetwork {
             && !files.exists(RESTARTED);
         let fault =
             Fault::new(Code::CniNotReady, format!("containerd has not taken up the network in {CONF_DIR}"))
-                .remedy("Restart it: systemctl restart containerd");
+                .remedy("Restart it")
+                .command("systemctl restart containerd");
         Ok(is_overlooked.then(|| Finding::warning(fault).repairable()).into_iter().collect())
     }
 

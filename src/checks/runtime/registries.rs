@@ -80,7 +80,8 @@ fn grant(table: &mut Table, access: &Access) {
 fn hosts_toml(job: &Job, path: &str, name: &str, registry: &Registry) -> Result<String, Fault> {
     let invalid = || {
         Fault::new(Code::RuntimeConfigInvalid, format!("{path} is not a valid hosts.toml"))
-            .remedy(format!("Correct or remove it: vi {path}"))
+            .remedy("Correct or remove it")
+            .command(format!("vi {path}"))
     };
     let mut document: DocumentMut =
         job.host.files.read(path)?.unwrap_or_default().parse().map_err(|_| invalid())?;
@@ -242,9 +243,11 @@ impl Check for Registries {
                 let fault = not_in_force(format!(
                     "{MAIN_FILE} has {key}, which containerd refuses to combine with hosts.toml"
                 ));
-                return Ok(vec![Finding::warning(fault.remedy(format!(
-                    "Move those settings under `registries`, and remove them there: vi {MAIN_FILE}"
-                )))]);
+                return Ok(vec![Finding::warning(
+                    fault
+                        .remedy("Move those settings under `registries`, and remove them there")
+                        .command(format!("vi {MAIN_FILE}")),
+                )]);
             }
             reasons.extend(
                 (!hosts_dir(&config).1).then(|| "containerd's config_path is not one directory".to_owned()),

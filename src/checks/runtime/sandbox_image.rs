@@ -124,8 +124,14 @@ async fn trouble(job: &Job) -> Result<Option<Fault>, Trouble> {
         };
         reasons.extend(silences);
     }
-    let fault = Fault::new(Code::ImagePullFailed, format!("the sandbox image {image} is not here, and its registry does not answer"))
-            .evidence_lines(reasons)
-            .remedy(format!("Preload it in the template, or name a mirror: echo 'registries: {{{registry}: {{mirrors: [URL]}}}}' > /etc/joinagent/config.d/mirror.yaml"));
+    let fault = Fault::new(
+        Code::ImagePullFailed,
+        format!("the sandbox image {image} is not here, and its registry does not answer"),
+    )
+    .evidence_lines(reasons)
+    .remedy("Preload it in the template, or name a mirror")
+    .command(format!(
+        "echo 'registries: {{{registry}: {{mirrors: [URL]}}}}' > /etc/joinagent/config.d/mirror.yaml"
+    ));
     Ok(Some(fault))
 }

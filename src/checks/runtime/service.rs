@@ -53,7 +53,8 @@ async fn runtime(job: &Job) -> Result<(String, Option<&'static str>), Fault> {
     }
     let none = || {
         Fault::new(Code::BinaryMissing, "no container runtime is installed, or its unit is masked")
-            .remedy("Add one to the template: apt-get install containerd")
+            .remedy("Add one to the template")
+            .command("apt-get install containerd")
     };
     candidates.first().map(|(socket, unit)| ((*socket).to_owned(), Some(*unit))).ok_or_else(none)
 }
@@ -91,7 +92,8 @@ impl Check for Service {
         } else if is_noted {
             Finding::fault(
                 Fault::new(Code::RuntimeDown, format!("{name} has not loaded its new settings"))
-                    .remedy(format!("Restart it: systemctl restart {name}")),
+                    .remedy("Restart it")
+                    .command(format!("systemctl restart {name}")),
             )
             .repairable()
         } else if !answers(job, &socket) {

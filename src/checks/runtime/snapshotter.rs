@@ -48,9 +48,12 @@ impl Check for Snapshotter {
         let unfit = mounts::holding(files, &dir)
             .filter(|mount| UNFIT.contains(&mount.kind.as_str()) || (mount.kind == "zfs" && is_old_zfs()));
         let Some(mount) = unfit.filter(|_| name == "overlayfs") else { return Ok(Vec::new()) };
-        let fault = Fault::new(Code::SnapshotterUnsupported, format!("{dir} is on {}, which cannot carry overlayfs", mount.kind)).remedy(
-            "Put it on ext4 or XFS, or allow the native snapshotter, which needs far more space: echo 'repairs: {snapshotter-unsupported: true}' > /etc/joinagent/config.d/native.yaml",
-        );
+        let fault = Fault::new(
+            Code::SnapshotterUnsupported,
+            format!("{dir} is on {}, which cannot carry overlayfs", mount.kind),
+        )
+        .remedy("Put it on ext4 or XFS, or allow the native snapshotter, which needs far more space")
+        .command("echo 'repairs: {snapshotter-unsupported: true}' > /etc/joinagent/config.d/native.yaml");
         Ok(vec![Finding::fault(fault).repairable_if(mode == Mode::Join || job.is_kubeadm())])
     }
 

@@ -33,7 +33,8 @@ impl Job {
                     output.last_lines.into_iter().filter(|line| !output.stdout.contains(line)).collect();
                 Err(Fault::new(Code::TokenMalformed, format!("cluster.token_command {}", output.ending))
                     .evidence_lines(programs::last(&complaints, 4))
-                    .remedy("Run the command by hand and correct it, then: joinagent retry")
+                    .remedy("Run the command by hand and correct it, then")
+                    .command("joinagent retry")
                     .retryable(true))
             }
             _ => Err(Fault::new(Code::TokenMalformed, "no token is configured")),
@@ -44,9 +45,9 @@ impl Job {
     pub fn secret_in(&self, path: &str, code: Code) -> Result<Secret, Fault> {
         let bytes = self.host.files.read_up_to(path, LONGEST_SECRET + 1)?.unwrap_or_default();
         if bytes.trim_ascii().is_empty() {
-            let remedy = format!("Write the secret to it: install -m 600 /dev/stdin {path}");
             return Err(Fault::new(code, format!("{path} is missing or empty"))
-                .remedy(remedy)
+                .remedy("Write the secret to it")
+                .command(format!("install -m 600 /dev/stdin {path}"))
                 .retryable(true));
         }
         let decoded = config::Layer::decode(path, &bytes)?;

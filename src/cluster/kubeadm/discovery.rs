@@ -10,9 +10,13 @@ use crate::config::Server;
 use crate::faults::{Code, Fault, Secret};
 use crate::kube::{self, Certificate, Client, Credentials, KubeError, Kubeconfig, Pem, Trust};
 
-const NEW_TOKEN: &str = "Put a new token in the configuration; the join then goes on by itself. Make one on a control-plane machine: kubeadm token create";
-const JOIN_LINE: &str =
-    "Copy the join details again from a control-plane machine: kubeadm token create --print-join-command";
+const NEW_TOKEN: &str = "Put a new token in the configuration; the join then goes on by itself. Make one on a control-plane machine";
+
+fn wrong_join_line(code: Code, summary: impl Into<String>) -> Fault {
+    Fault::new(code, summary)
+        .remedy("Copy the join details again from a control-plane machine")
+        .command("kubeadm token create --print-join-command")
+}
 
 /// The public id and the secret half of a bootstrap token.
 pub fn split_token(token: &str) -> Option<(&str, &str)> {
@@ -24,7 +28,7 @@ pub fn split_token(token: &str) -> Option<(&str, &str)> {
 
 pub async fn probe(job: &Job) -> Result<ServerFacts, Fault> {
     let (endpoint, token) = (job.endpoint()?, job.token().await?);
-    let malformed = |summary| Fault::new(Code::TokenMalformed, summary).remedy(JOIN_LINE);
+    let malformed = |summary| wrong_join_line(Code::TokenMalformed, summary);
     let (id, secret) = split_token(token.expose()).ok_or_else(|| {
         malformed("the token is not of kubeadm's form: 6 letters or digits, a dot, and 16 more")
     })?;
@@ -41,7 +45,9 @@ pub async fn probe(job: &Job) -> Result<ServerFacts, Fault> {
     let (advertised, authorities) = session.read_kubeconfig(kubeconfig)?;
     let roots = if is_pinned { session.pinned(authorities)? } else { authorities };
     let signature = info[format!("jws-kubeconfig-{id}")].as_str();
-    let rejected = |summary: String| Fault::new(Code::TokenRejected, summary).remedy(NEW_TOKEN);
+    let rejected = |summary: String| {
+        Fault::new(Code::TokenRejected, summary).remedy(NEW_TOKEN).command("kubeadm token create")
+    };
     let expired = rejected(format!("the token {id} has expired, or this cluster never had it"));
     let unsigned = format!("cluster-info at {} has no signature for it", endpoint.authority());
     match signature {
@@ -70,7 +76,7 @@ pub async fn probe(job: &Job) -> Result<ServerFacts, Fault> {
     if signature.is_none() {
         return Err(Fault::new(Code::ServerNotReady, format!("the token {id} is valid, but the cluster has not signed it yet"))
             .evidence(unsigned)
-            .remedy("If this lasts, check that the controller manager runs, and that the token has the usage `signing`: kubeadm token list"));
+            .remedy("If this lasts, check that the controller manager runs, and that the token has the usage `signing`").command("kubeadm token list"));
     }
 
     let client =
@@ -104,7 +110,7 @@ impl Session<'_> {
 
     fn not_kubeadm(&self, evidence: impl ToString) -> Fault {
         let summary = format!("{} is not the join endpoint of a kubeadm cluster", self.endpoint.authority());
-        Fault::new(Code::ServerEndpointWrong, summary).evidence(evidence).remedy(JOIN_LINE)
+        wrong_join_line(Code::ServerEndpointWrong, summary).evidence(evidence)
     }
 
     /// An API server that is starting refuses what it will soon allow.
@@ -153,13 +159,12 @@ impl Session<'_> {
         if !pinned.is_empty() {
             return Ok(pinned);
         }
-        Err(Fault::new(
+        Err(wrong_join_line(
             Code::CaMismatch,
             format!("the CA of {} is not the pinned one; no token was sent", self.endpoint.authority()),
         )
         .evidence_lines(pins.iter().map(|pin| format!("pinned: {pin}")))
-        .evidence_lines(others.iter().map(|it| format!("served: sha256:{}", it.public_key_sha256())))
-        .remedy(JOIN_LINE))
+        .evidence_lines(others.iter().map(|it| format!("served: sha256:{}", it.public_key_sha256()))))
     }
 
     /// Read from the advertised address, where kubeadm and the kubelet will go.
@@ -182,9 +187,11 @@ impl Session<'_> {
                 return Err(connection_fault(self.job, &advertised, &error).await);
             }
             Err(error) => {
-                return Err(unreachable_advertised(self.endpoint, &[(advertised, error.to_string())]).remedy(
-                    "Route to that address, or set a controlPlaneEndpoint that nodes can reach, here too: kubectl -n kube-public edit configmap cluster-info",
-                ));
+                return Err(unreachable_advertised(self.endpoint, &[(advertised, error.to_string())])
+                    .remedy(
+                        "Route to that address, or set a controlPlaneEndpoint that nodes can reach, here too",
+                    )
+                    .command("kubectl -n kube-public edit configmap cluster-info"));
             }
         };
         let networking = document(&cluster.unwrap_or_default(), "ClusterConfiguration")["networking"].clone();

@@ -83,7 +83,10 @@ impl Cluster for Kubeadm {
             return Ok(());
         }
         Err(Fault::new(Code::BinaryMissing, "the kubelet has no systemd unit, or it is masked")
-            .remedy("Install the kubelet and kubeadm packages, which bring the unit and its drop-in. Check with: systemctl cat kubelet")
+            .remedy(
+                "Install the kubelet and kubeadm packages, which bring the unit and its drop-in. Check with",
+            )
+            .command("systemctl cat kubelet")
             .into())
     }
 
@@ -93,8 +96,14 @@ impl Cluster for Kubeadm {
         if let Some(own) = credentials::read(files, KUBECONFIG) {
             if own.name != job.node_name {
                 let summary = format!("somebody has meanwhile joined this machine as {}", own.name);
-                let remedy = "To keep that node, have it adopted: systemctl stop joinagent; rm /var/lib/joinagent/state.json; systemctl start joinagent";
-                return Err(Fault::new(Code::StaleClusterState, summary).remedy(remedy).into());
+                let fault =
+                    Fault::new(Code::StaleClusterState, summary).remedy("To keep that node, have it adopted");
+                let steps = [
+                    "systemctl stop joinagent",
+                    "rm /var/lib/joinagent/state.json",
+                    "systemctl start joinagent",
+                ];
+                return Err(steps.into_iter().fold(fault, Fault::command).into());
             }
             // Credentials are not given up just because the server cannot be asked about them.
             if let Err((server, error)) = own.look(job).await

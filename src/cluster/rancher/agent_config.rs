@@ -65,7 +65,8 @@ pub fn read_yaml(files: &Files, path: &str) -> Result<Map<String, Value>, Fault>
     let text = files.read(path)?.unwrap_or_default();
     let invalid = |place: String, what: &str| {
         Fault::new(Code::AgentConfigInvalid, format!("{place}: {what}"))
-            .remedy(format!("Correct the file; the join then goes on by itself: vi {path}"))
+            .remedy("Correct the file; the join then goes on by itself")
+            .command(format!("vi {path}"))
     };
     match serde_yaml::from_str(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Object(keys)) => Ok(keys),
@@ -186,11 +187,8 @@ fn refuse_overrides(rancher: Rancher, job: &Job, ours: &Map<String, Value>) -> R
         Code::AgentConfigInvalid,
         format!("`{key}` is set to another value in a later drop-in or in the unit's command line"),
     )
-    .remedy(format!(
-        "Remove it there. Find it with: grep -r {key} {} /etc/systemd/system/{}",
-        rancher.config_dir(),
-        job.layout.unit
-    )))
+    .remedy("Remove it there. Find it with")
+    .command(format!("grep -r {key} {} /etc/systemd/system/{}", rancher.config_dir(), job.layout.unit)))
 }
 
 /// Returns the kubelet argument that older versions need to find the file.

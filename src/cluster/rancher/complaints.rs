@@ -54,7 +54,8 @@ impl LastError {
         let fault =
             Fault::new(Code::Unknown, format!("{unit} repeats an error, and has not registered the node"))
                 .evidence(self.message)
-                .remedy(format!("Read its log: journalctl -b -u {unit}"));
+                .remedy("Read its log")
+                .command(format!("journalctl -b -u {unit}"));
         self.is_repeated.then(|| fault.retryable(true))
     }
 }

@@ -22,9 +22,9 @@ pub async fn install(job: &Job) -> Result<(), Outcome> {
         (Some(program), _) => program,
         (None, Some(wanted)) => download(job, &release(job, wanted).await?).await?,
         (None, None) => {
-            let remedy = "Add it to the template, or have it installed: echo 'install: {version: server}' > /etc/joinagent/config.d/install.yaml";
             return Err(Fault::new(Code::BinaryMissing, format!("{name} is not installed"))
-                .remedy(remedy)
+                .remedy("Add it to the template, or have it installed")
+                .command("echo 'install: {version: server}' > /etc/joinagent/config.d/install.yaml")
                 .into());
         }
     };
@@ -49,7 +49,8 @@ async fn release(job: &Job, wanted: &ReleaseName) -> Result<String, Fault> {
             Code::InstallFailed,
             "install.version is `server`, but the server does not tell its version",
         )
-        .remedy("Set install.version to the release that the servers run. See: kubectl get nodes")
+        .remedy("Set install.version to the release that the servers run. See")
+        .command("kubectl get nodes")
     })
 }
 
@@ -139,7 +140,8 @@ async fn download(job: &Job, release: &str) -> Result<String, Outcome> {
         let fault =
             Fault::new(Code::InstallFailed, format!("the checksum of {url} is wrong; nothing was installed"))
                 .evidence_lines([format!("expected sha256:{expected}"), format!("received sha256:{found}")])
-                .remedy("Correct the mirror or install.sha256, then: joinagent retry")
+                .remedy("Correct the mirror or install.sha256, then")
+                .command("joinagent retry")
                 .retryable(false);
         job.memory.bad_download.replace(Some((expected, kernel::uptime(), fault.clone())));
         return Err(fault.into());

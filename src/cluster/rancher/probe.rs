@@ -92,7 +92,8 @@ pub async fn probe(job: &Job, token: &Secret) -> Result<ServerFacts, Fault> {
             Code::ServerEndpointWrong,
             format!("{} runs {other} ({version}), not {program}", endpoint.authority()),
         )
-        .remedy("Correct cluster.server or cluster.distribution, then: joinagent config check")),
+        .remedy("Correct cluster.server or cluster.distribution, then")
+        .command("joinagent config check")),
         None => Ok(facts),
     }
 }
@@ -117,8 +118,8 @@ async fn trust(job: &Job, endpoint: &Server, token: &Token) -> Result<(Trust, Op
     if roots.is_empty() {
         return Err(wrong_endpoint(job, endpoint, "its /cacerts holds no certificate").await);
     }
-    let full_token =
-        "Use the full token of this cluster, from a server: cat /var/lib/rancher/*/server/node-token";
+    let (advice, command) =
+        ("Use the full token of this cluster, from a server", "cat /var/lib/rancher/*/server/node-token");
     match &token.ca_hash {
         Some(pinned) if *pinned != hash => Err(Fault::new(
             Code::CaMismatch,
@@ -126,14 +127,16 @@ async fn trust(job: &Job, endpoint: &Server, token: &Token) -> Result<(Trust, Op
         )
         .evidence(format!("the token pins {pinned}"))
         .evidence(format!("the server has {hash}"))
-        .remedy(full_token)),
+        .remedy(advice)
+        .command(command)),
         pinned => {
             let unpinned = || {
                 Fault::new(
                     Code::TokenMalformed,
                     format!("the token has no CA hash, so {address} is trusted unchecked"),
                 )
-                .remedy(full_token)
+                .remedy(advice)
+                .command(command)
             };
             Ok((Trust::Authorities { roots, name: Some(TLS_NAME) }, pinned.is_none().then(unpinned)))
         }
@@ -169,7 +172,7 @@ async fn check_token(job: &Job, endpoint: &Server, supervisor: &Client, token: &
             let program = job.distribution;
             Err(Fault::new(Code::TokenRejected, format!("{} does not accept the token", endpoint.authority()))
                 .evidence(error)
-                .remedy(format!("Put a valid token in the configuration; where the server has an agent token, only that one works: cat /var/lib/rancher/{program}/server/agent-token"))
+                .remedy("Put a valid token in the configuration; where the server has an agent token, only that one works").command(format!("cat /var/lib/rancher/{program}/server/agent-token"))
                 // Bootstrap tokens are unknown until the API server behind it has started.
                 .retryable(token.is_bootstrap && code == 403))
         }
@@ -201,9 +204,7 @@ async fn dial_advertised(
         return Ok(None);
     }
     let (program, reached) = (job.distribution, &endpoint.host);
-    let fault = unreachable_advertised(endpoint, &failures).remedy(format!(
-        "Route to that address or, on the server, set advertise-address (or node-external-ip) and restart it. In /etc/rancher/{program}/config.yaml: advertise-address: {reached}"
-    ));
+    let fault = unreachable_advertised(endpoint, &failures).remedy(format!("Route to that address or, on the server, set advertise-address (or node-external-ip) and restart it. In /etc/rancher/{program}/config.yaml: advertise-address: {reached}"));
     if failures.len() == advertised.len() { Err(fault) } else { Ok(Some(fault)) }
 }
 

@@ -14,7 +14,8 @@ impl Token {
     pub fn parse(token: &Secret) -> Result<Token, Fault> {
         let malformed = |summary: &str| {
             Fault::new(Code::TokenMalformed, summary)
-                .remedy("Copy it again, whole, from a server: cat /var/lib/rancher/*/server/node-token")
+                .remedy("Copy it again, whole, from a server")
+                .command("cat /var/lib/rancher/*/server/node-token")
         };
         let Some(rest) = token.expose().strip_prefix("K10") else {
             return Ok(Token {

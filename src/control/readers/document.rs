@@ -91,7 +91,8 @@ fn finding<T: DeserializeOwned>(entry: &Value, stage: Stage) -> Option<T> {
         "since": entry["since"].as_str(),
         "evidence": each(&entry["evidence"], known::<String>),
         "remedy": entry["remedy"].as_str().unwrap_or_default(),
-        "times": known::<u32>(&entry["times"]).unwrap_or(1),
+        "commands": each(&entry["commands"], known::<String>),
+    "times": known::<u32>(&entry["times"]).unwrap_or(1),
     }))
 }
 

@@ -33,31 +33,27 @@ pub fn fault<'a>(code: Code, lines: impl Iterator<Item = &'a String>, names: &Na
     let find = |fact: fn(&str) -> Option<&str>| folded.iter().rev().find_map(|text| fact(text));
 
     let entry = code.entry();
-    let (detail, remedy) = match code {
+    let (detail, placeholder) = match code {
         Code::NodeNameTaken | Code::NodePasswordRejected => {
             // Only a rejected agent is sure to be writing about the machine that it runs on.
             let own_line = lines.iter().find(|line| line.contains("password rejected"));
             let host = own_line.and_then(|line| journal_host(line).or(names.host.as_deref()));
             let name = find(facts::node_name).or(names.node.as_deref()).or(host).map(str::to_ascii_lowercase);
-            let remedy = fill(entry.remedy, "NAME", name.as_deref());
-            (name, remedy)
+            (name, Some("NAME"))
         }
         Code::AdvertisedAddressUnreachable => {
             let detail = find(facts::peer).map(|peer| match &names.server {
                 Some(server) => format!("{peer}, learnt from {server}"),
                 None => peer.to_owned(),
             });
-            (detail, entry.remedy.to_owned())
+            (detail, None)
         }
         Code::DnsUnresolved => {
             let mdns = names.server.as_deref().filter(|server| facts::is_multicast_name(server));
             let guess = mdns.map(|server| format!("probably {server}, as the agent does not use mDNS"));
-            (find(facts::looked_up_name).map(str::to_owned).or(guess), entry.remedy.to_owned())
+            (find(facts::looked_up_name).map(str::to_owned).or(guess), None)
         }
-        Code::ImagePullFailed => {
-            let image = find(facts::image);
-            (image.map(str::to_owned), fill(entry.remedy, "IMAGE", image))
-        }
+        Code::ImagePullFailed => (find(facts::image).map(str::to_owned), Some("IMAGE")),
         Code::ServerUnreachable
         | Code::ServerNotReady
         | Code::ServerEndpointWrong
@@ -66,19 +62,20 @@ pub fn fault<'a>(code: Code, lines: impl Iterator<Item = &'a String>, names: &Na
         | Code::CaMismatch
         | Code::TlsNameMismatch => {
             let server = find(facts::given_server).or(find(facts::peer)).or(names.server.as_deref());
-            (server.map(str::to_owned), fill(entry.remedy, "SERVER:PORT", server))
+            (server.map(str::to_owned), Some("SERVER:PORT"))
         }
-        _ => (None, entry.remedy.to_owned()),
+        _ => (None, None),
     };
-    let summary = match detail {
+    let summary = match &detail {
         Some(detail) => mask_secrets(&format!("{} ({detail})", entry.title)),
         None => entry.title.to_owned(),
     };
-    Fault::new(code, summary).evidence_lines(evidence).remedy(remedy)
-}
-
-fn fill(remedy: &str, placeholder: &str, value: Option<&str>) -> String {
-    remedy.replace(placeholder, value.unwrap_or(placeholder))
+    let fill = |command: &&str| match placeholder.zip(detail.as_deref()) {
+        Some((placeholder, value)) => command.replace(placeholder, value),
+        None => (*command).to_owned(),
+    };
+    let fault = Fault::new(code, summary).evidence_lines(evidence).remedy(entry.remedy);
+    entry.commands.iter().map(fill).fold(fault, Fault::command)
 }
 
 fn shorten(text: String) -> String {
