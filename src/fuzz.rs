@@ -5,9 +5,9 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::cluster::rancher::token::Token;
-use crate::cluster::split_token;
 use crate::config::{self, Layer, Merged, join_command};
+use crate::distro::rancher::token::Token;
+use crate::distro::split_token;
 use crate::faults::{MASK, Secret, logs, printable};
 use crate::host::Files;
 use crate::kube::Credentials;
@@ -84,7 +84,8 @@ fn configure(texts: &[&[u8]]) -> Option<Merged> {
         assert_eq!(merged.settings.shown()["cluster"]["token"], MASK);
     }
     let saved = config::without_token(merged.tree.clone());
-    let (_, edited) = config::after_join(&saved, &merged, true).expect("saved settings are valid");
+    let (_, edited) = config::in_force(&saved, &merged, config::LiveSettings::AllButIdentity)
+        .expect("saved settings are valid");
     assert!(edited.is_empty(), "{edited:?} count as edited, and were not");
     Some(merged)
 }

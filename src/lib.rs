@@ -7,24 +7,28 @@
 // Some shared code serves only the operator's program. The default build still finds what nothing uses.
 #![cfg_attr(not(feature = "control"), allow(dead_code, unused_imports))]
 
-mod bootstrap;
+mod changes;
 mod checks;
 mod cli;
-mod cluster;
 mod config;
 #[cfg(feature = "control")]
 mod control;
 mod daemon;
+mod distro;
+mod facts;
 mod faults;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod host;
 mod kube;
+mod lifecycle;
 mod output;
 mod platform;
 #[cfg(test)]
 mod properties;
 mod report;
+mod runtime;
+mod state;
 mod status;
 mod template;
 

@@ -55,6 +55,14 @@ impl Output {
         let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
     }
 
+    /// Whether stdout's reader has gone, which a command that has nothing to print would never learn.
+    pub fn is_closed(self) -> bool {
+        use nix::poll::{PollFd, PollFlags, poll};
+        let stdout = std::io::stdout();
+        poll(&mut [PollFd::new(std::os::fd::AsFd::as_fd(&stdout), PollFlags::empty())], 0u8)
+            .is_ok_and(|ready| ready > 0)
+    }
+
     pub fn json(self, value: &impl serde::Serialize) {
         self.print(
             &(crate::status::ascii_json(&serde_json::to_string_pretty(value).unwrap_or_default()) + "\n"),

@@ -1,12 +1,14 @@
 //! The host carries the node's name: in the kernel, in its files, and against cloud-init.
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 
-use super::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
+use super::{Check, Finding, Observation, Trouble};
+use crate::changes::{Change, FileChange};
 use crate::config::is_node_name;
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::{Files, PUBLIC, kernel};
+use crate::host::{FileView, PUBLIC, kernel};
 
 const HOSTS: &str = "/etc/hosts";
 const HOSTNAME: &str = "/etc/hostname";
@@ -54,61 +56,57 @@ fn with_name(hosts: &str, name: &str, old_names: &[String]) -> String {
     lines.concat()
 }
 
-pub fn static_host_name(files: &Files) -> String {
+pub fn static_host_name(files: &FileView) -> String {
     let text = files.peek(HOSTNAME).unwrap_or_default();
     text.lines().find_map(|line| words(line).next()).unwrap_or_default().to_owned()
 }
 
 #[async_trait(?Send)]
 impl Check for HostName {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
-        let (files, name) = (&job.host.files, &job.host_name);
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        Some(json!(facts.host_name)).filter(|_| !facts.host_name.is_empty())
+    }
+
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let (files, name) = (&facts.files, &facts.host_name);
         if name.is_empty() {
             return Err(Trouble::Skipped("the node's name is not known"));
         }
-        let current = kernel::host_name(files);
+        let old_names = [kernel::host_name(files), static_host_name(files)];
+        let [current, saved] = &old_names;
         let drift = |summary: String| {
             Fault::new(Code::HostnameDrift, summary)
                 .remedy("Set it, also in /etc/hosts")
                 .command(format!("hostnamectl set-hostname {name}"))
         };
-        let finding = if !is_name(&current, name) {
+        let is_renaming = !is_name(current, name) || !is_name(saved, name);
+        let pin = "# Written by joinagent: this is a node, and its name must not change.\npreserve_hostname: true\n";
+        let changes = [
+            (is_renaming && files.exists("/etc/cloud"))
+                .then(|| FileChange::new(CLOUD_INIT_DROP_IN, pin, PUBLIC).into()),
+            Some(FileChange::lines(files, HOSTS, |hosts| with_name(hosts, name, &old_names))?.into()),
+            (!is_name(saved, name)).then(|| FileChange::new(HOSTNAME, format!("{name}\n"), PUBLIC).into()),
+            (!is_name(current, name)).then(|| Change::HostName(name.clone())),
+        ];
+        let changes = changes.into_iter().flatten().collect();
+        let finding = if !is_name(current, name) {
             // A node that was given its name explicitly works under any host name.
             Finding::fault(drift(format!("the host name is `{current}`, and the node's name is `{name}`")))
-                .blocking_if(job.phase != Phase::Joined)
-        } else if !is_name(&static_host_name(files), name) && mode != (Mode::Doctor { repair: false }) {
+                .blocking_if(!facts.lifecycle.has_registered())
+                .repaired_by(format!("renamed the host from {current} to {name}"), changes)
+        } else if is_renaming {
             Finding::warning(drift(format!(
                 "{HOSTNAME} does not say `{name}`, so a reboot may change the host name"
             )))
-        } else if !lists(&files.read(HOSTS)?.unwrap_or_default(), name)
-            && matches!(mode, Mode::Join | Mode::Guard { repair: true })
-        {
-            Finding::warning(drift(format!("{HOSTS} does not list `{name}`")))
+            .quiet_if(saved.is_empty() || facts.lifecycle.is_adopted())
+            .repaired_by(format!("put the name {name} in {HOSTNAME}"), changes)
         } else {
-            return Ok(Vec::new());
+            Finding::warning(drift(format!("{HOSTS} does not list `{name}`")))
+                .quiet_if(true)
+                .set_up_by(format!("listed {name} in {HOSTS}"), changes)
         };
         // An adopted node's name comes from its certificate, and may be no host name.
-        Ok(vec![finding.repairable_if(is_node_name(name))])
-    }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        let (files, name) = (&job.host.files, &job.host_name);
-        let old_names = [kernel::host_name(files), static_host_name(files)];
-        let [current, saved] = &old_names;
-        let is_renaming = !is_name(current, name) || !is_name(saved, name);
-        // The lasting parts come first: the kernel's name is what shows that work is left.
-        if is_renaming && files.exists("/etc/cloud") {
-            files.write(CLOUD_INIT_DROP_IN, "# Written by joinagent: this is a node, and its name must not change.\npreserve_hostname: true\n", PUBLIC)?;
-        }
-        files.edit(HOSTS, |hosts| with_name(hosts, name, &old_names))?;
-        if !is_name(saved, name) {
-            files.rewrite(HOSTNAME, format!("{name}\n"), PUBLIC)?;
-        }
-        if !is_name(current, name) {
-            kernel::set_host_name(files, name)?;
-            return Ok(format!("renamed the host from {current} to {name}"));
-        }
-        Ok(format!("put the name {name} in {}", if is_renaming { HOSTNAME } else { HOSTS }))
+        Ok(vec![finding.curable_if(is_node_name(name))])
     }
 }
 
@@ -136,7 +134,7 @@ mod tests {
             "host name",
             Code::HostnameDrift,
             &scratch,
-            &mut Job::sample(&scratch, Distribution::Kubeadm, ""),
+            &mut Facts::sample(&scratch, Distribution::Kubeadm, ""),
         )
         .await;
         assert_eq!(kernel::host_name(&scratch.host.files), "worker-1");
@@ -153,7 +151,7 @@ mod tests {
         let scratch = Scratch::new();
         scratch.write("/proc/sys/kernel/hostname", "worker-1.example.com\n");
         assert_eq!(
-            seen("host name", &Job::sample(&scratch, Distribution::Kubeadm, "")).await,
+            seen("host name", &Facts::sample(&scratch, Distribution::Kubeadm, "")).await,
             (vec![], vec![])
         );
     }
@@ -161,10 +159,10 @@ mod tests {
     #[tokio::test]
     async fn what_is_no_host_name_is_written_nowhere() {
         let scratch = Scratch::new();
-        let mut job = Job::sample(&scratch, Distribution::Kubeadm, "");
+        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
         for name in ["a\n192.0.2.9 other".to_owned(), "long.".repeat(13) + "test"] {
-            job.host_name = name;
-            assert_eq!(check("host name", &job, Mode::Join).await.faults[0].code, Code::HostnameDrift);
+            facts.host_name = name;
+            assert_eq!(check("host name", &facts).await.faults[0].code, Code::HostnameDrift);
             assert!(scratch.host.files.list("/etc").is_empty());
         }
     }

@@ -1,11 +1,12 @@
 //! Settings that the kubelet, or the agent around it, would refuse.
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 
-use super::{Check, Finding, Mode, Observation};
-use crate::cluster::Job;
+use super::{Check, Finding, Observation};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::Files;
+use crate::host::FileView;
 
 /// Flags that guides still recommend, each with the minor version that removed it.
 const REMOVED_FLAGS: [(&str, u64); 9] = [
@@ -23,34 +24,57 @@ const REMOVED_FLAGS: [(&str, u64); 9] = [
 pub struct KubeletSettings;
 
 /// The environment files of the kubelet's unit, each with its text less the comments.
-pub(super) fn environment_files(files: &Files) -> [(&'static str, String); 2] {
+pub(super) fn environment_files(files: &FileView) -> [(&'static str, String); 2] {
     ["/etc/default/kubelet", "/etc/sysconfig/kubelet"].map(|path| {
         let text = files.peek(path).unwrap_or_default();
         (path, text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with(['#', ';'])).collect())
     })
 }
 
-fn reserved_labels(job: &Job) -> Vec<String> {
-    job.settings.node.labels.keys().filter(|key| key.is_reserved()).map(ToString::to_string).collect()
+fn reserved_labels(facts: &Facts) -> Vec<String> {
+    facts.settings.node.labels.keys().filter(|key| key.is_reserved()).map(ToString::to_string).collect()
 }
 
 #[async_trait(?Send)]
 impl Check for KubeletSettings {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
-        job.cluster.agent_config(&job.host.files, &job.settings)?;
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        Some(json!(reserved_labels(facts).is_empty()))
+    }
+
+    async fn observe(&self, facts: &Facts) -> Observation {
+        facts.distro.agent_config(&facts.files, &facts.settings)?;
+        let reserved = reserved_labels(facts);
+        let Some(label) = reserved.first().filter(|_| facts.overrides()["drops_reserved_labels"] != true)
+        else {
+            return Ok(Vec::new());
+        };
+        let fault = Fault::new(
+            Code::KubeletConfigInvalid,
+            format!("a kubelet may not give its own Node the label {label}"),
+        )
+        .remedy("Remove it from node.labels, and set it from outside after the join")
+        .command(format!("kubectl label node {} {label}=", facts.node_name));
+        let summary = format!("left out the reserved labels {}", reserved.join(", "));
+        Ok(vec![Finding::fault(fault).overridden_by(
+            facts,
+            summary,
+            "labels",
+            json!({"drops_reserved_labels": true}),
+        )])
+    }
+}
+
+/// In a join the kubelet says this itself, and it cannot be wrong about it.
+pub struct KubeletFlags;
+
+#[async_trait(?Send)]
+impl Check for KubeletFlags {
+    async fn observe(&self, facts: &Facts) -> Observation {
         let mut findings = Vec::new();
-        if let Some(label) = reserved_labels(job).first().filter(|_| !job.memory.drops_reserved_labels.get())
+        if facts.features.kubelet == "kubelet"
+            && let Ok(version) = facts.version_of("kubelet").await
         {
-            let fault = Fault::new(Code::KubeletConfigInvalid, format!("a kubelet may not give its own Node the label {label}"))
-                .remedy(format!("Remove it from node.labels, and set it from outside after the join: kubectl label node {} {label}=", job.node_name));
-            findings.push(Finding::fault(fault).repairable_if(mode == Mode::Join));
-        }
-        // In a join the kubelet says this itself, and it cannot be wrong about it.
-        if matches!(mode, Mode::Doctor { .. })
-            && job.is_kubeadm()
-            && let Ok(version) = job.version_of("kubelet").await
-        {
-            for (path, text) in environment_files(&job.host.files) {
+            for (path, text) in environment_files(&facts.files) {
                 let flags: Vec<&str> = text.split([' ', '\r', '\n', '=', '"', '\'']).collect();
                 for (flag, since) in REMOVED_FLAGS.iter().filter(|(flag, since)| {
                     version.minor >= *since && flags.contains(&format!("--{flag}").as_str())
@@ -65,11 +89,6 @@ impl Check for KubeletSettings {
         }
         Ok(findings)
     }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        job.memory.drops_reserved_labels.set(true);
-        Ok(format!("left out the reserved labels {}", reserved_labels(job).join(", ")))
-    }
 }
 
 #[cfg(test)]
@@ -83,23 +102,23 @@ mod tests {
     async fn a_reserved_label_is_dropped_only_on_request() {
         let scratch = Scratch::new();
         let config = "node: {labels: {node-role.kubernetes.io/worker: '', topology.kubernetes.io/zone: a, notkubernetes.io/x: b}}";
-        let mut job = Job::sample(&scratch, Distribution::K3s, config);
-        assert!(!job.settings.allows_repair(Code::KubeletConfigInvalid));
-        assert_repairs("kubelet settings", Code::KubeletConfigInvalid, &scratch, &mut job).await;
-        assert_eq!(job.labels(), ["notkubernetes.io/x=b", "topology.kubernetes.io/zone=a"]);
+        let mut facts = Facts::sample(&scratch, Distribution::K3s, config);
+        assert!(!facts.settings.allows_repair(Code::KubeletConfigInvalid));
+        assert_repairs("kubelet settings", Code::KubeletConfigInvalid, &scratch, &mut facts).await;
+        assert_eq!(facts.labels(), ["notkubernetes.io/x=b", "topology.kubernetes.io/zone=a"]);
     }
 
     #[tokio::test]
     async fn a_removed_flag_is_told_from_a_longer_one_that_remains() {
         let scratch = Scratch::new();
         scratch.program("kubelet", "echo Kubernetes v1.30.1");
-        let job = Job::sample(&scratch, Distribution::Kubeadm, "");
+        let facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
         scratch.write(
             "/etc/default/kubelet",
             "# --network-plugin=cni\n; --log-file=a\nKUBELET_EXTRA_ARGS=--container-runtime-endpoint=x\n",
         );
-        assert_eq!(seen("kubelet settings", &job).await.0, []);
+        assert_eq!(seen("kubelet flags", &facts).await.0, []);
         scratch.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=\"--container-runtime=remote\"\n");
-        assert_eq!(seen("kubelet settings", &job).await.0, [Code::KubeletConfigInvalid]);
+        assert_eq!(seen("kubelet flags", &facts).await.0, [Code::KubeletConfigInvalid]);
     }
 }

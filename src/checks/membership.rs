@@ -4,11 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use crate::bootstrap::naming::{self, Claim};
-use crate::bootstrap::readiness::Readiness;
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase, credentials, unit_trouble};
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::{Facts, credentials, unit_trouble};
 use crate::faults::{Code, Fault};
+use crate::lifecycle::naming::{self, Claim};
+use crate::lifecycle::readiness::Readiness;
 
 const RECENT: Duration = Duration::from_secs(90);
 
@@ -17,17 +17,21 @@ pub struct JoinFiles;
 
 #[async_trait(?Send)]
 impl Check for JoinFiles {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let obstacles = credentials::obstacles(job);
-        if job.phase == Phase::Before && !obstacles.is_empty() {
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let obstacles = credentials::obstacles(facts);
+        // An agent that was set up by hand may be in the middle of its own join.
+        let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
+        let is_running =
+            facts.features.join_tool.is_none() && unit.is_loaded && !unit.is_stopped() && !unit.has_crashed();
+        if !facts.lifecycle.has_started() && !is_running && !obstacles.is_empty() {
             return Err(Fault::new(Code::StaleClusterState, "the machine holds files from an earlier join")
                 .evidence_lines(obstacles)
                 .into());
         }
-        let own =
-            credentials::read(&job.host.files, &job.layout.kubeconfig).filter(|_| job.phase == Phase::Joined);
+        let own = credentials::read(&facts.files, &facts.layout.kubeconfig)
+            .filter(|_| facts.lifecycle.has_registered());
         if let Some(own) = own
-            && own.is_for_another_cluster(job).await
+            && own.is_for_another_cluster(facts).await
         {
             return Err(Fault::new(
                 Code::StaleClusterState,
@@ -44,19 +48,19 @@ pub struct NameIsFree;
 
 #[async_trait(?Send)]
 impl Check for NameIsFree {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        if job.phase == Phase::Joined || job.node_name.is_empty() || job.server().await.is_err() {
+    async fn observe(&self, facts: &Facts) -> Observation {
+        if facts.lifecycle.has_registered() || facts.node_name.is_empty() || facts.server().await.is_err() {
             return Err(Trouble::Skipped(
                 "it applies only before the join, with a name and a server that answers",
             ));
         }
-        let holder = credentials::holder(job).await;
+        let holder = credentials::holder(facts).await;
         Ok(
             match naming::claim(
-                &job.node_name,
+                &facts.node_name,
                 &holder,
-                job.distribution,
-                job.settings.node.on_name_conflict,
+                facts.features.has_node_password,
+                facts.settings.node.on_name_conflict,
                 Duration::ZERO,
             ) {
                 Claim::Go | Claim::Rename => Vec::new(),
@@ -72,21 +76,21 @@ pub struct NodeIsReady;
 
 #[async_trait(?Send)]
 impl Check for NodeIsReady {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let verdict = match job.phase {
-            Phase::Joined => match credentials::readiness(job).await {
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let verdict = match facts.lifecycle.has_registered() {
+            true => match credentials::readiness(facts).await {
                 Ok((Readiness::Ready, _)) => return Ok(Vec::new()),
                 Ok((Readiness::NotYet { fault, .. }, _)) | Err(fault) => Some(fault),
             },
-            Phase::Before | Phase::Joining => None,
+            false => None,
         };
-        let unit = job.host.systemd.unit(&job.layout.unit).await.unwrap_or_default();
+        let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
         let mut faults = Vec::new();
         if unit.is_loaded && (!unit.is_stopped() || unit.has_crashed()) {
-            faults = unit_trouble(job, &job.layout.unit, SystemTime::now() - RECENT).await;
+            faults = unit_trouble(facts, &facts.layout.unit, SystemTime::now() - RECENT).await;
             // Before kubeadm has run, a kubelet that keeps exiting is normal.
             faults.retain(|fault| {
-                fault.code != Code::Unknown || (unit.has_crashed() && job.phase == Phase::Joined)
+                fault.code != Code::Unknown || (unit.has_crashed() && facts.lifecycle.has_registered())
             });
         }
         faults.extend(verdict.filter(|verdict| {

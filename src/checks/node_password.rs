@@ -4,30 +4,34 @@
 
 use async_trait::async_trait;
 
-use super::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, PASSWORD_FILE};
+use super::{Check, Finding, Observation, Trouble};
+use crate::changes::{Change, FileChange};
+use crate::distro::PASSWORD_FILE;
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::PRIVATE;
+use crate::lifecycle::Lifecycle;
 
 pub struct NodePassword;
 
 /// The agent copies this file of old releases over the password at each start.
-fn legacy_file(job: &Job) -> String {
-    format!("{}/agent/node-password.txt", job.layout.data_dir)
+fn legacy_file(facts: &Facts) -> String {
+    format!("{}/agent/node-password.txt", facts.layout.data_dir)
 }
 
 #[async_trait(?Send)]
 impl Check for NodePassword {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
-        let files = &job.host.files;
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let files = &facts.files;
         let fault = |summary: String| {
             Fault::new(Code::NodePasswordRejected, summary)
                 .remedy("Restore it from joinagent's copy")
                 .command("joinagent doctor --repair")
         };
-        let Some(saved) = job.password.as_ref().filter(|_| !job.is_kubeadm()) else {
-            if mode != Mode::Join
-                && !job.is_kubeadm()
+        let Some(saved) = facts.password.as_ref().filter(|_| facts.features.has_node_password) else {
+            // A join replaces it.
+            if !matches!(facts.lifecycle, Lifecycle::Joining { .. })
+                && facts.features.has_node_password
                 && files.read(PASSWORD_FILE)?.is_some_and(|text| text.trim().is_empty())
             {
                 let summary = format!("{PASSWORD_FILE} is empty, which the server refuses");
@@ -35,22 +39,21 @@ impl Check for NodePassword {
             }
             return Err(Trouble::Skipped("joinagent has saved no node password"));
         };
-        let summary = match (files.peek(PASSWORD_FILE), files.peek(&legacy_file(job))) {
+        let summary = match (files.peek(PASSWORD_FILE), files.peek(&legacy_file(facts))) {
             (_, Some(legacy)) if legacy != saved.expose() => {
-                format!("{} would overwrite the node password", legacy_file(job))
+                format!("{} would overwrite the node password", legacy_file(facts))
             }
             (Some(current), _) if current == saved.expose() => return Ok(Vec::new()),
             (Some(_), _) => format!("{PASSWORD_FILE} was overwritten"),
             (None, _) => format!("{PASSWORD_FILE} was lost"),
         };
-        Ok(vec![Finding::fault(fault(summary)).repairable()])
-    }
-
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let (files, saved) = (&job.host.files, job.password.as_ref().ok_or_else(|| fault.clone())?);
-        files.move_aside(&[legacy_file(job)], "node-password")?;
-        files.rewrite(PASSWORD_FILE, format!("{}\n", saved.expose()), PRIVATE)?;
-        Ok(format!("restored {PASSWORD_FILE} from joinagent's copy"))
+        let (_, mut changes) = Change::set_aside(files, &[legacy_file(facts)], "node-password");
+        changes
+            .push(FileChange::new(PASSWORD_FILE, format!("{}\n", saved.expose()), PRIVATE).secret().into());
+        Ok(vec![
+            Finding::fault(fault(summary))
+                .repaired_by(format!("restored {PASSWORD_FILE} from joinagent's copy"), changes),
+        ])
     }
 }
 
@@ -67,9 +70,9 @@ mod tests {
         for other_file in ["/unrelated", PASSWORD_FILE, "/var/lib/rancher/k3s/agent/node-password.txt"] {
             let scratch = Scratch::new();
             scratch.write(other_file, "another-password\n");
-            let mut job = Job::sample(&scratch, Distribution::K3s, "");
-            job.password = Some(Secret::new("the-saved-password"));
-            assert_repairs("node password", Code::NodePasswordRejected, &scratch, &mut job).await;
+            let mut facts = Facts::sample(&scratch, Distribution::K3s, "");
+            facts.password = Some(Secret::new("the-saved-password"));
+            assert_repairs("node password", Code::NodePasswordRejected, &scratch, &mut facts).await;
             assert_eq!(
                 (scratch.read(PASSWORD_FILE).as_str(), scratch.mode(PASSWORD_FILE)),
                 ("the-saved-password\n", PRIVATE)

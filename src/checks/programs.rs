@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use semver::Version;
 
-use super::{Check, Finding, Mode, Observation};
-use crate::cluster::{Job, Phase, credentials, parse_version};
+use super::{Check, Finding, Observation};
+use crate::facts::{Facts, credentials, parse_version};
 use crate::faults::{Code, Fault};
+use crate::host::programs::install_command;
 
 /// What kubeadm's preflight insists on, each with the first minor version that no longer does.
 const PREFLIGHT_TOOLS: [(&str, &str, u64); 5] = [
@@ -18,9 +19,10 @@ const PREFLIGHT_TOOLS: [(&str, &str, u64); 5] = [
 
 pub struct Programs;
 
-fn missing(name: &str, package: &str) -> Finding {
-    let remedy = format!("Add it to the template: apt-get install {package}");
-    Finding::fault(Fault::new(Code::BinaryMissing, format!("{name} is not installed")).remedy(remedy))
+fn missing(facts: &Facts, name: &str, package: &str) -> Finding {
+    let fault =
+        Fault::new(Code::BinaryMissing, format!("{name} is not installed")).remedy("Add it to the template");
+    Finding::fault(fault.command(install_command(&facts.files, package)))
 }
 
 /// The kubelet may trail the API server by three minor versions (two before 1.25), and never lead.
@@ -31,47 +33,44 @@ fn skew(program: &str, local: &Version, server: &Version) -> Option<Fault> {
         Some(behind) if behind > allowed => "too far behind",
         Some(_) => return None,
     };
-    let remedy = format!(
-        "Put {program} {}.{} in the template, and pin it. See: kubectl version",
-        server.major, server.minor
-    );
-    Some(
-        Fault::new(Code::VersionSkew, format!("{program} v{local} is {relation} the server's v{server}"))
-            .remedy(remedy),
-    )
+    let fault =
+        Fault::new(Code::VersionSkew, format!("{program} v{local} is {relation} the server's v{server}"));
+    let remedy = format!("Put {program} {}.{} in the template, and pin it. See", server.major, server.minor);
+    Some(fault.remedy(remedy).command("kubectl version"))
 }
 
-async fn server_version(job: &Job) -> Option<Version> {
-    let told = match credentials::read(&job.host.files, &job.layout.kubeconfig)
-        .filter(|_| job.phase == Phase::Joined)
+async fn server_version(facts: &Facts) -> Option<Version> {
+    let told = match credentials::read(&facts.files, &facts.layout.kubeconfig)
+        .filter(|_| facts.lifecycle.has_registered())
     {
-        Some(own) => own.look(job).await.ok()?.client.version().await.ok()?,
-        None => job.server().await.ok()?.version.clone()?,
+        Some(own) => own.look(facts).await.ok()?.client.version().await.ok()?,
+        None => facts.server().await.ok()?.version.clone()?,
     };
     parse_version(&told)
 }
 
 #[async_trait(?Send)]
 impl Check for Programs {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let distribution = job.distribution.to_string();
-        let kubelet = if job.is_kubeadm() { "kubelet" } else { &distribution };
-        if job.program(kubelet).is_none() && job.settings.install.version.is_some() {
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let distribution = facts.distribution.to_string();
+        let kubelet = facts.features.kubelet;
+        if facts.program(kubelet).is_none() && facts.settings.install.version.is_some() {
             return Ok(Vec::new());
         }
-        let absent = [kubelet, &distribution].into_iter().find(|name| job.program(name).is_none());
+        let absent = [kubelet, &distribution].into_iter().find(|name| facts.program(name).is_none());
         if let Some(name) = absent {
             let fault = Fault::new(Code::BinaryMissing, format!("{name} is not installed"))
                 .remedy("Add it to the template, or for k3s and RKE2 set install.version.");
-            return Ok(vec![if job.is_kubeadm() {
-                missing(name, "kubeadm kubelet")
+            return Ok(vec![if facts.features.join_tool.is_some() {
+                missing(facts, name, "kubeadm kubelet")
             } else {
                 Finding::fault(fault)
             }]);
         }
-        let needs_kubeadm = job.is_kubeadm() && job.phase != Phase::Joined;
-        let kubeadm = async { if needs_kubeadm { Some(job.version_of("kubeadm").await) } else { None } };
-        let (local, kubeadm, server) = tokio::join!(job.version_of(kubelet), kubeadm, server_version(job));
+        let needs_kubeadm = facts.features.join_tool.is_some() && !facts.lifecycle.has_registered();
+        let kubeadm = async { if needs_kubeadm { Some(facts.version_of("kubeadm").await) } else { None } };
+        let (local, kubeadm, server) =
+            tokio::join!(facts.version_of(kubelet), kubeadm, server_version(facts));
         let local = local?;
         let mut findings: Vec<Finding> = server
             .as_ref()
@@ -85,15 +84,15 @@ impl Check for Programs {
             findings.push(Finding::warning(Fault::new(Code::VersionSkew, summary)));
         }
         let ignored =
-            job.agent_setting("nodeRegistration")["ignorePreflightErrors"].to_string().to_lowercase();
+            facts.agent_setting("nodeRegistration")["ignorePreflightErrors"].to_string().to_lowercase();
         let is_ignored =
             |tool: &str| ignored.contains("\"all\"") || ignored.contains(&format!("\"fileexisting-{tool}\""));
         let needed =
             PREFLIGHT_TOOLS.iter().filter(|(tool, _, until)| kubeadm.minor < *until && !is_ignored(tool));
         findings.extend(
             needed
-                .filter(|(tool, ..)| job.program(tool).is_none())
-                .map(|(tool, package, _)| missing(tool, package)),
+                .filter(|(tool, ..)| facts.program(tool).is_none())
+                .map(|(tool, package, _)| missing(facts, tool, package)),
         );
         Ok(findings)
     }
@@ -103,8 +102,8 @@ impl Check for Programs {
 mod tests {
     use super::*;
     use crate::checks::testing::seen;
-    use crate::cluster::ServerFacts;
     use crate::config::Distribution;
+    use crate::distro::ServerFacts;
     use crate::host::fake::Scratch;
 
     #[test]
@@ -120,9 +119,9 @@ mod tests {
     async fn an_installed_program_that_leads_the_server_is_refused() {
         let scratch = Scratch::new();
         scratch.program("k3s", "echo 'k3s version v1.35.0+k3s1 (abc)'; echo go version go1.25");
-        let facts = ServerFacts { version: Some("v1.34.3+k3s1".to_owned()), ..ServerFacts::default() };
+        let told = ServerFacts { version: Some("v1.34.3+k3s1".to_owned()), ..ServerFacts::default() };
         assert_eq!(
-            seen("programs", &Job::sample(&scratch, Distribution::K3s, "").knowing(facts)).await.0,
+            seen("programs", &Facts::sample(&scratch, Distribution::K3s, "").knowing(told)).await.0,
             [Code::VersionSkew]
         );
     }
@@ -134,9 +133,9 @@ mod tests {
             ["kubeadm", "kubelet", "mount"]
                 .iter()
                 .for_each(|name| scratch.program(name, &format!("echo {version}")));
-            let facts = ServerFacts { version: Some(version.to_owned()), ..ServerFacts::default() };
-            let job = Job::sample(&scratch, Distribution::Kubeadm, "").knowing(facts);
-            assert_eq!(seen("programs", &job).await, (vec![Code::BinaryMissing; expected], vec![]));
+            let told = ServerFacts { version: Some(version.to_owned()), ..ServerFacts::default() };
+            let facts = Facts::sample(&scratch, Distribution::Kubeadm, "").knowing(told);
+            assert_eq!(seen("programs", &facts).await, (vec![Code::BinaryMissing; expected], vec![]));
         }
     }
 }

@@ -1,103 +1,33 @@
-//! The rules that every repair obeys: only if allowed, recorded, and followed by a second look.
+//! The rules that every change obeys: only if allowed, recorded, followed by a second look, and taken back
+//! when the settings no longer ask for it.
 
-use async_trait::async_trait;
+use std::collections::BTreeMap;
 
-use super::{Entry, Scope};
-use crate::cluster::{Job, Phase};
-use crate::faults::Fault;
-use crate::host::HostError;
+use serde_json::json;
+
+use super::finding::{Cure, Severity};
+use super::{ALL, Entry, Finding, Trouble};
+use crate::changes::{self, Applier, Change, Ledger, Origin, digest};
+use crate::facts::Facts;
+use crate::faults::{Code, Fault, Stage};
+use crate::lifecycle::{Caller, Rule};
+use crate::runtime;
 use crate::status::Repair;
 
 /// One repair may uncover another fault of the same check.
 const MOST_REPAIRS: usize = 6;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
-    Join,
-    /// Nothing blocks: faults are warnings.
-    Guard {
-        repair: bool,
-    },
-    Doctor {
-        repair: bool,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
-    pub fault: Fault,
-    blocks: bool,
-    is_repairable: bool,
-}
-
-impl Finding {
-    /// The join cannot work with this.
-    pub fn fault(fault: Fault) -> Finding {
-        Finding { fault, blocks: true, is_repairable: false }
-    }
-
-    /// The join may work, so it is tried.
-    pub fn warning(fault: Fault) -> Finding {
-        Finding { blocks: false, ..Finding::fault(fault) }
-    }
-
-    pub fn blocking_if(self, blocks: bool) -> Finding {
-        Finding { blocks, ..self }
-    }
-
-    pub fn repairable(self) -> Finding {
-        self.repairable_if(true)
-    }
-
-    pub fn repairable_if(self, is_repairable: bool) -> Finding {
-        Finding { is_repairable, ..self }
-    }
-}
-
-pub type Observation = Result<Vec<Finding>, Trouble>;
-
-/// Why a check has no findings to give.
-pub enum Trouble {
-    /// Its inputs are not there.
-    Skipped(&'static str),
-    /// systemd or the network cannot be asked. That stops a join, and is no finding of `doctor`.
-    Blind(Box<Fault>),
-    Failed(Box<Fault>),
-}
-
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Trouble {
-        Trouble::Failed(fault.into())
-    }
-}
-
-impl From<HostError> for Trouble {
-    fn from(error: HostError) -> Trouble {
-        match error {
-            HostError::Bus { .. } | HostError::Netlink { .. } => Trouble::Blind(Fault::from(error).into()),
-            error => Fault::from(error).into(),
-        }
-    }
-}
-
-#[async_trait(?Send)]
-pub trait Check: Sync {
-    /// Changes nothing.
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation;
-
-    /// Cures a finding that was marked repairable, and says what it did.
-    async fn repair(&self, _job: &Job, fault: &Fault) -> Result<String, Fault> {
-        Err(fault.clone())
-    }
-}
 
 #[derive(Debug, Default)]
 pub struct Report {
     pub faults: Vec<Fault>,
     pub warnings: Vec<Fault>,
     pub repairs: Vec<Repair>,
+    /// Changes that cured no fault.
+    pub setup: Vec<String>,
     /// Checks that could not run, each with the reason.
     pub skipped: Vec<(&'static str, &'static str)>,
+    /// Checks that may or may not want a change, each with the reason.
+    pub undecided: Vec<(&'static str, String)>,
 }
 
 impl Report {
@@ -105,62 +35,138 @@ impl Report {
         self.faults.extend(other.faults);
         self.warnings.extend(other.warnings);
         self.repairs.extend(other.repairs);
+        self.setup.extend(other.setup);
         self.skipped.extend(other.skipped);
+        self.undecided.extend(other.undecided);
     }
 }
 
-pub async fn run(entry: &Entry, job: &Job, mode: Mode) -> Report {
-    let may_repair = matches!(mode, Mode::Join | Mode::Guard { repair: true } | Mode::Doctor { repair: true })
-        // Under running pods, only the guard's repairs are safe.
-        && (entry.scope == Scope::Always || job.phase != Phase::Joined || entry.stage == crate::faults::Stage::Host);
-    let mut report = Report::default();
-    let mut tried: Vec<(Fault, Result<String, Fault>)> = Vec::new();
-    let findings = loop {
-        let findings = match entry.check.observe(job, mode).await {
-            Ok(findings) => findings,
-            Err(Trouble::Blind(_)) if matches!(mode, Mode::Doctor { .. }) => {
-                report.skipped.push((entry.name, "systemd or the network cannot be asked"));
-                Vec::new()
-            }
-            Err(Trouble::Failed(fault) | Trouble::Blind(fault)) => vec![Finding::fault(*fault)],
-            Err(Trouble::Skipped(why)) => {
-                report.skipped.push((entry.name, why));
-                Vec::new()
-            }
-        };
-        let is_due = |finding: &&Finding| {
-            let is_new = !tried.iter().any(|(fault, _)| is_same(fault, &finding.fault));
-            may_repair && finding.is_repairable && job.settings.allows_repair(finding.fault.code) && is_new
-        };
-        let Some(due) = findings.iter().find(is_due).filter(|_| tried.len() < MOST_REPAIRS) else {
-            break findings;
-        };
-        let _uninterrupted = job.memory.hold_off_interruptions();
-        tried.push((due.fault.clone(), entry.check.repair(job, &due.fault).await));
-    };
-
-    for (fault, result) in &tried {
-        if let Ok(summary) = result {
-            report.repairs.push(Repair::new(fault.code, summary));
-        }
-    }
-    for Finding { mut fault, blocks, is_repairable } in findings {
-        match tried.iter().find(|(old, _)| is_same(old, &fault)) {
-            Some((_, Err(why))) => {
-                fault.evidence.push(format!("the repair failed: {}", why.summary));
-                fault.evidence.extend(why.evidence.iter().cloned());
-            }
-            None if is_repairable && job.settings.repairs.get(&fault.code).is_some_and(|on| !on.0) => {
-                fault.evidence.push(format!("its repair is turned off by repairs.{}", fault.code));
-            }
-            _ => {}
-        }
-        let is_guarding = matches!(mode, Mode::Guard { .. });
-        if blocks && !is_guarding { &mut report.faults } else { &mut report.warnings }.push(fault);
-    }
-    report
+pub struct Runner<'a> {
+    pub facts: &'a Facts,
+    pub applier: &'a Applier,
+    pub caller: Caller,
 }
 
-fn is_same(a: &Fault, b: &Fault) -> bool {
-    a.code == b.code && a.summary == b.summary
+impl Runner<'_> {
+    pub fn rule(&self, entry: &Entry) -> Rule {
+        self.facts.lifecycle.rule(entry.scope, self.caller, self.facts.settings.guard)
+    }
+
+    /// From the host stage on, what a machine needs depends on the distribution.
+    async fn inputs(&self, entry: &Entry) -> Option<String> {
+        let inputs = entry.check.inputs(self.facts).await?;
+        let inputs =
+            if entry.stage >= Stage::Host { json!([self.facts.distribution, inputs]) } else { inputs };
+        Some(digest(inputs.to_string()))
+    }
+
+    /// Takes back what a stage's checks changed for other settings. This comes before any of them runs,
+    /// since they share files.
+    pub async fn take_back(&self, stage: Stage) -> Result<Vec<String>, Fault> {
+        let entries = Vec::from_iter(ALL.iter().filter(|it| it.stage == stage && self.rule(it).takes_back));
+        if entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (ledger, mut wanted) = (Ledger::load(&self.facts.files)?, BTreeMap::new());
+        for entry in entries {
+            if ledger.entries.iter().any(|it| it.owner == entry.name && it.can_be_taken_back()) {
+                wanted.insert(entry.name, self.inputs(entry).await);
+            }
+        }
+        // On a member, a switch stops further repairs, and does not pull away what the node runs on.
+        let is_off = |name: &str| {
+            let is_it = |code: &&Code| code.name() == name && !self.facts.settings.allows_repair(**code);
+            !self.facts.lifecycle.is_member() && Code::ALL.iter().find(is_it).is_some()
+        };
+        let is_stale = |made: &changes::Entry| match (wanted.get(made.owner.as_str()), &made.inputs) {
+            (Some(now), Some(then)) => {
+                now.as_ref().is_some_and(|now| now != then) || is_off(&made.listing.code)
+            }
+            _ => false,
+        };
+        self.applier.take_back(is_stale).await
+    }
+
+    pub async fn run(&self, entry: &Entry, rule: Rule) -> Report {
+        let (facts, mut report) = (self.facts, Report::default());
+        let mut tried: Vec<(Finding, Result<(), Fault>)> = Vec::new();
+        let findings = loop {
+            let findings = self.observe(entry, &mut report).await;
+            let is_due = |finding: &&Finding| {
+                let is_allowed =
+                    |cure: &Cure| cure.setting.is_some() || facts.settings.allows_repair(finding.fault.code);
+                let has_work =
+                    |cure: &Cure| cure.changes.iter().any(|change| !change.is_in_place(&facts.files));
+                finding.cure.as_ref().is_some_and(|cure| is_allowed(cure) && has_work(cure))
+                    && !tried.iter().any(|(old, _)| is_same(old, finding))
+            };
+            let due = findings.iter().find(is_due).filter(|_| rule.repairs && tried.len() < MOST_REPAIRS);
+            let Some(due @ Finding { cure: Some(cure), .. }) = due else { break findings };
+            let result = self.apply(entry, due.fault.code, cure).await;
+            match (&result, cure.is_setup) {
+                (Ok(()), true) => report.setup.push(cure.summary.clone()),
+                (Ok(()), false) => report.repairs.push(Repair::new(due.fault.code, &cure.summary)),
+                (Err(_), _) => {}
+            }
+            tried.push((due.clone(), result));
+        };
+        for finding in findings {
+            let result = tried.iter().find(|(old, _)| is_same(old, &finding)).map(|(_, result)| result);
+            let Finding { mut fault, mut severity, cure, undecided } = finding;
+            report.undecided.extend(undecided.map(|why| (entry.name, why.to_owned())));
+            match (result, cure) {
+                (Some(Err(why)), Some(Cure { setting: Some(_), .. })) => {
+                    (fault, severity) = (why.clone(), Severity::Fault)
+                }
+                (Some(Err(why)), _) => {
+                    fault.evidence.push(format!("the repair failed: {}", why.summary));
+                    fault.evidence.extend(why.evidence.iter().cloned());
+                    severity = if severity == Severity::Quiet { Severity::Warning } else { severity };
+                }
+                // What is only planned cannot be seen to work.
+                (Some(Ok(())), _) if self.applier.is_dry() => continue,
+                (None, Some(_)) if facts.settings.repairs.get(&fault.code).is_some_and(|on| !on.0) => {
+                    fault.evidence.push(format!("its repair is turned off by repairs.{}", fault.code));
+                }
+                _ => {}
+            }
+            match severity {
+                Severity::Fault if rule.blocks => report.faults.push(fault),
+                Severity::Fault | Severity::Warning => report.warnings.push(fault),
+                Severity::Quiet => {}
+            }
+        }
+        report
+    }
+
+    async fn observe(&self, entry: &Entry, report: &mut Report) -> Vec<Finding> {
+        let (why, is_undecided) = match entry.check.observe(self.facts).await {
+            Ok(findings) => return findings,
+            Err(Trouble::Unavailable(_)) if self.caller != Caller::Daemon => {
+                ("systemd or the network cannot be asked", true)
+            }
+            Err(Trouble::Failed(fault) | Trouble::Unavailable(fault)) => return vec![Finding::fault(*fault)],
+            Err(Trouble::Skipped(why)) => (why, false),
+            Err(Trouble::Undecided(why)) => (why, true),
+        };
+        report.skipped.push((entry.name, why));
+        report.undecided.extend(is_undecided.then(|| (entry.name, why.to_owned())));
+        Vec::new()
+    }
+
+    async fn apply(&self, entry: &Entry, code: Code, cure: &Cure) -> Result<(), Fault> {
+        for change in &cure.changes {
+            if let Change::File(file) = change {
+                runtime::config::try_out(self.facts, file).await?;
+            }
+        }
+        // Inputs that are not known match none, so the change is looked at again once they are.
+        let inputs = Some(self.inputs(entry).await.unwrap_or_default());
+        let origin = Origin { owner: entry.name, code: cure.setting.unwrap_or(code.name()), inputs };
+        self.applier.apply(&origin, cure.changes.clone()).await
+    }
+}
+
+fn is_same(a: &Finding, b: &Finding) -> bool {
+    a.fault.code == b.fault.code && a.fault.summary == b.fault.summary
 }

@@ -2,10 +2,10 @@
 
 use async_trait::async_trait;
 
-use super::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase, credentials};
+use super::{Check, Finding, Observation, Trouble};
+use crate::changes::Change;
+use crate::facts::{Facts, credentials};
 use crate::faults::{Code, Fault};
-use crate::host::systemd::Verb;
 
 const TIME_SERVICES: [&str; 5] =
     ["chrony.service", "chronyd.service", "ntpsec.service", "ntpd.service", "systemd-timesyncd.service"];
@@ -13,10 +13,10 @@ const TIME_SERVICES: [&str; 5] =
 pub struct Reachable;
 
 /// An installed time service, if none is running.
-async fn idle_time_service(job: &Job) -> Option<&'static str> {
+async fn idle_time_service(facts: &Facts) -> Option<&'static str> {
     let mut idle = None;
     for name in TIME_SERVICES {
-        let unit = job.host.systemd.unit(name).await.ok()?;
+        let unit = facts.unit(name).await.ok()?;
         if !unit.is_stopped() {
             return None;
         }
@@ -26,8 +26,8 @@ async fn idle_time_service(job: &Job) -> Option<&'static str> {
 }
 
 /// A pod network of one family cannot run on a node that has only the other.
-async fn family_mismatch(job: &Job, ranges: &[ipnet::IpNet]) -> Option<Finding> {
-    let addresses = job.node_addresses().await.ok()?;
+async fn family_mismatch(facts: &Facts, ranges: &[ipnet::IpNet]) -> Option<Finding> {
+    let addresses = facts.node_addresses().await.ok()?;
     let (_, first) = addresses.first()?;
     let range =
         ranges.first().filter(|_| ranges.iter().all(|range| range.addr().is_ipv4() != first.is_ipv4()))?;
@@ -35,41 +35,40 @@ async fn family_mismatch(job: &Job, ranges: &[ipnet::IpNet]) -> Option<Finding> 
         Code::NodeIpWrong,
         format!("the node's address {first} is of another IP family than the cluster's {range}"),
     );
-    Some(Finding::fault(fault).blocking_if(!job.is_kubeadm()))
+    Some(Finding::fault(fault).blocking_if(facts.features.embeds_pod_network))
 }
 
 #[async_trait(?Send)]
 impl Check for Reachable {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
+    async fn observe(&self, facts: &Facts) -> Observation {
         let own =
-            credentials::read(&job.host.files, &job.layout.kubeconfig).filter(|_| job.phase == Phase::Joined);
+            credentials::read(&facts.files, &facts.layout.kubeconfig).filter(|_| facts.lifecycle.is_member());
         let result = match own {
-            // The token no longer matters.
-            Some(own) => own.sight(job).await.map(|_| None),
-            None if job.settings.names_a_cluster() => job.server().await.map(Some),
+            // The token no longer matters, but for what is amiss with one that stays in use.
+            Some(own) => match own.look_or_fault(facts).await {
+                Ok(_) if facts.distro.token_file().is_some() => Ok(facts.server().await.ok()),
+                looked => looked.map(|_| None),
+            },
+            None if facts.settings.names_a_cluster() => facts.server().await.map(Some),
             None => return Err(Trouble::Skipped("no server is configured")),
         };
         match result {
             Ok(None) => Ok(Vec::new()),
-            Ok(Some(facts)) => Ok(facts
+            Ok(Some(told)) => Ok(told
                 .warnings
                 .iter()
                 .cloned()
                 .map(Finding::warning)
-                .chain(family_mismatch(job, &facts.ranges).await)
+                .chain(family_mismatch(facts, &told.ranges).await)
                 .collect()),
-            Err(fault) => {
-                let can_sync = fault.code == Code::ClockSkew && idle_time_service(job).await.is_some();
-                Ok(vec![Finding::fault(fault).repairable_if(can_sync)])
-            }
+            // The clock is never set from the server, which is not verified yet.
+            Err(fault) if fault.code == Code::ClockSkew => Ok(vec![match idle_time_service(facts).await {
+                Some(unit) => Finding::fault(fault)
+                    .repaired_by(format!("started {unit}"), vec![Change::Start(unit.to_owned())]),
+                None => Finding::fault(fault),
+            }]),
+            Err(fault) => Err(fault.into()),
         }
-    }
-
-    /// The clock is never set from the server, which is not verified yet.
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let service = idle_time_service(job).await.ok_or_else(|| fault.clone())?;
-        job.host.systemd.ask(Verb::Start, service).await?;
-        Ok(format!("started {service}"))
     }
 }
 
@@ -77,8 +76,8 @@ impl Check for Reachable {
 mod tests {
     use super::*;
     use crate::checks::testing::{check, seen};
-    use crate::cluster::ServerFacts;
     use crate::config::Distribution;
+    use crate::distro::ServerFacts;
     use crate::host::fake::Scratch;
 
     #[tokio::test]
@@ -86,12 +85,12 @@ mod tests {
         let scratch = Scratch::new();
         scratch.unit("chronyd.service", "inactive", "disabled");
         for (repairs, starts) in [("{clock-skew: false}", 0), ("{}", 1), ("{}", 1)] {
-            let job = Job::sample(
+            let facts = Facts::sample(
                 &scratch,
                 Distribution::K3s,
                 &format!("cluster: {{server: a}}\nrepairs: {repairs}"),
             );
-            check("server", &job.failing(Fault::new(Code::ClockSkew, "")), Mode::Join).await;
+            check("server", &facts.failing(Fault::new(Code::ClockSkew, ""))).await;
             assert_eq!(scratch.requests(), vec!["Start chronyd.service"; starts]);
         }
     }
@@ -102,12 +101,13 @@ mod tests {
         for (ranges, faults) in
             [(&["2001:db8::/56"][..], vec![Code::NodeIpWrong]), (&["2001:db8::/56", "10.42.0.0/16"], vec![])]
         {
-            let facts = ServerFacts {
+            let told = ServerFacts {
                 ranges: ranges.iter().map(|it| it.parse().unwrap()).collect(),
                 ..ServerFacts::default()
             };
-            let job = Job::sample(&scratch, Distribution::K3s, "cluster: {server: a}\nnode: {ip: 192.0.2.5}");
-            assert_eq!(seen("server", &job.knowing(facts)).await.0, faults);
+            let facts =
+                Facts::sample(&scratch, Distribution::K3s, "cluster: {server: a}\nnode: {ip: 192.0.2.5}");
+            assert_eq!(seen("server", &facts.knowing(told)).await.0, faults);
         }
     }
 }

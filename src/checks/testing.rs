@@ -1,54 +1,62 @@
 //! What every check's tests ask.
 
-use super::{ALL, Mode, Report, run};
-use crate::cluster::Job;
+use super::{ALL, Report, Runner};
+use crate::changes::{Applier, Ledger};
+use crate::facts::Facts;
 use crate::faults::Code;
 use crate::host::fake::Scratch;
+use crate::lifecycle::Caller;
 
-pub async fn check(name: &str, job: &Job, mode: Mode) -> Report {
-    run(ALL.iter().find(|entry| entry.name == name).unwrap(), job, mode).await
+async fn run(name: &str, facts: &Facts, applier: &Applier, caller: Caller) -> Report {
+    let (entry, runner) =
+        (ALL.iter().find(|entry| entry.name == name).unwrap(), Runner { facts, applier, caller });
+    let setup = runner.take_back(entry.stage).await.unwrap();
+    let mut report = Report { setup, ..Report::default() };
+    report.extend(runner.run(entry, runner.rule(entry)).await);
+    report
+}
+
+pub async fn check(name: &str, facts: &Facts) -> Report {
+    run(name, facts, &Applier::new(facts.host()), Caller::Daemon).await
+}
+
+pub async fn doctor(name: &str, facts: &Facts, repair: bool) -> Report {
+    run(name, facts, &Applier::new(facts.host()), Caller::Doctor { repair }).await
 }
 
 /// The codes of the faults and of the warnings, with nothing repaired.
-pub async fn seen(name: &str, job: &Job) -> (Vec<Code>, Vec<Code>) {
-    let report = check(name, job, Mode::Doctor { repair: false }).await;
+pub async fn seen(name: &str, facts: &Facts) -> (Vec<Code>, Vec<Code>) {
+    let report = doctor(name, facts, false).await;
     (report.faults.iter().map(|it| it.code).collect(), report.warnings.iter().map(|it| it.code).collect())
 }
 
-/// Every file with its content, and every request to systemd and netlink.
-fn everything(scratch: &Scratch) -> Vec<String> {
-    let files = &scratch.host.files;
-    let (mut left, mut found) = (files.list(""), scratch.requests());
-    while let Some(path) = left.pop() {
-        left.extend(files.list(&path));
-        found.push(format!("{path} {:?}", files.peek(&path)));
-    }
-    found
-}
-
-/// Turned off, the repair changes nothing. Turned on, it cures. Run again, it has nothing to do.
-pub async fn assert_repairs(name: &str, code: Code, scratch: &Scratch, job: &mut Job) {
-    assert_repairs_in(Mode::Join, name, code, scratch, job).await;
-}
-
-pub async fn assert_repairs_in(mode: Mode, name: &str, code: Code, scratch: &Scratch, job: &mut Job) {
+/// Turned off or run dry, the repair changes nothing. Turned on, it makes just the changes that were listed,
+/// and cures. Run again, it has nothing to do.
+pub async fn assert_repairs(name: &str, code: Code, scratch: &Scratch, facts: &mut Facts) {
     let is_left =
         |report: &Report| report.faults.iter().chain(&report.warnings).any(|fault| fault.code == code);
-    let before = everything(scratch);
-    job.settings.repairs.insert(code, "false".parse().unwrap());
-    let off = check(name, job, mode).await;
+    let everything = || (scratch.tree(""), scratch.requests());
+    let entries = || {
+        Vec::from_iter(Ledger::load(&scratch.host.files).unwrap().entries.into_iter().map(|it| it.listing))
+    };
+    let (before, earlier) = (everything(), entries().len());
+    facts.settings.repairs.insert(code, "false".parse().unwrap());
+    let off = check(name, facts).await;
     assert!(is_left(&off) && off.repairs.is_empty(), "turned off: {off:?}");
-    assert_eq!(everything(scratch), before);
+    facts.settings.repairs.insert(code, "true".parse().unwrap());
+    let dry = Applier::dry(&scratch.host);
+    run(name, &facts.seen_through(&dry.host), &dry, Caller::Daemon).await;
+    assert_eq!(everything(), before);
 
-    job.settings.repairs.insert(code, "true".parse().unwrap());
-    let first = check(name, job, mode).await;
+    let first = check(name, facts).await;
+    assert!(!is_left(&first) && entries().iter().any(|it| it.code == code.name()), "first run: {first:?}");
+    assert_eq!(entries()[earlier..], dry.planned());
+
+    let after = everything();
+    let second = check(name, facts).await;
     assert!(
-        !is_left(&first) && first.repairs.iter().any(|repair| repair.code == code),
-        "first run: {first:?}"
+        !is_left(&second) && second.repairs.is_empty() && second.setup.is_empty(),
+        "second run: {second:?}"
     );
-
-    let after = everything(scratch);
-    let second = check(name, job, mode).await;
-    assert!(!is_left(&second) && second.repairs.is_empty(), "second run: {second:?}");
-    assert_eq!(everything(scratch), after);
+    assert_eq!(everything(), after);
 }

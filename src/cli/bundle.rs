@@ -9,14 +9,17 @@ use flate2::write::GzEncoder;
 
 use super::config::{Source, shown};
 use super::{Exit, Output, doctor};
-use crate::cluster::{self, Job, PASSWORD_FILE};
+use crate::changes::Applier;
 use crate::config::{self, Distribution, Settings};
-use crate::daemon::examine::examine;
-use crate::daemon::saved::Saved;
-use crate::faults::{MASK, Secret, redact};
+use crate::daemon::doctor::examine;
+use crate::distro::{self, PASSWORD_FILE};
+use crate::facts::Facts;
+use crate::faults::{Secret, redact, redact_settings};
 use crate::host::programs::Program;
 use crate::host::{Host, PRIVATE};
+use crate::platform::config_files::Layers;
 use crate::report::status_file;
+use crate::state::saved::Saved;
 
 /// Files are taken by name, so that no key or credential can be swept in.
 const FILES: [&str; 19] = [
@@ -41,7 +44,6 @@ const FILES: [&str; 19] = [
     "/var/lib/kubelet/kubeadm-flags.env",
 ];
 const UNITS: [&str; 5] = ["joinagent", "kubelet", "containerd", "k3s-agent", "rke2-agent"];
-const SECRET_KEYS: [&str; 5] = ["password", "auth", "token", "secret", "credential"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -59,7 +61,7 @@ pub async fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
     };
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let path = arguments.output.clone().unwrap_or_else(|| format!("joinagent-bundle-{now}.tar.gz").into());
-    let members = collect(host, settings).await;
+    let members = collect(host, arguments.source.layers(), settings).await;
     if path.as_os_str() == "-" {
         return pack(&members, now, io::stdout())
             .map_or_else(|error| out.error(Exit::Failed, error), |()| Exit::Success);
@@ -81,18 +83,18 @@ pub async fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
 }
 
 fn learn_secrets(host: &Host, settings: &Settings) {
-    let job = Job::new(host, settings.clone(), Distribution::K3s);
+    let facts = Facts::new(host, settings.clone(), Distribution::K3s);
     let mut paths = settings.secret_files();
     paths.extend(
         [PASSWORD_FILE, "/etc/rancher/k3s/joinagent-token", "/etc/rancher/rke2/joinagent-token"]
             .map(str::to_owned),
     );
     for distribution in Distribution::ALL {
-        let own = cluster::of(distribution).own_settings(&host.files);
+        let own = distro::of(distribution).own_settings(&host.files);
         own["cluster"]["token"].as_str().map(Secret::new);
         paths.extend(own["cluster"]["token_file"].as_str().map(str::to_owned));
     }
-    job.learn_secrets(&paths);
+    facts.learn_secrets(&paths);
     Saved::load(&host.files)
         .ok()
         .flatten()
@@ -100,26 +102,17 @@ fn learn_secrets(host: &Host, settings: &Settings) {
         .map(|password| Secret::new(&password));
 }
 
-/// In a settings file, the key tells a secret that has no shape.
-fn without_secret_values(text: &str) -> String {
-    let mask = |line: &str| {
-        let lower = line.to_ascii_lowercase();
-        let key = SECRET_KEYS.iter().filter_map(|key| lower.find(key)).min();
-        match key.and_then(|start| Some(start + line[start..].find(['=', ':'])?)) {
-            Some(end) if !line[end + 1..].trim().is_empty() => format!("{} {MASK}\n", &line[..=end]),
-            _ => format!("{line}\n"),
-        }
-    };
-    text.lines().map(mask).collect()
-}
-
-async fn collect(host: &Host, settings: Result<Settings, config::ConfigError>) -> Vec<(String, String)> {
+async fn collect(
+    host: &Host,
+    layers: Layers,
+    settings: Result<Settings, config::ConfigError>,
+) -> Vec<(String, String)> {
     let files = &host.files;
     learn_secrets(host, &settings.clone().unwrap_or_default());
     let shown = settings.as_ref().map_or_else(ToString::to_string, |it| {
         serde_yaml::to_string(&shown(host, it.clone())).unwrap_or_default()
     });
-    let examination = examine(host, settings, false).await;
+    let examination = examine(Applier::new(host), layers, false).await;
     let mut members = vec![
         ("version.txt".to_owned(), format!("joinagent {}\n", env!("CARGO_PKG_VERSION"))),
         ("config.yaml".to_owned(), shown),
@@ -135,9 +128,7 @@ async fn collect(host: &Host, settings: Result<Settings, config::ConfigError>) -
         host.network.view().await.map_or_else(|error| error.to_string(), |view| view.describe().join("\n")),
     )];
     raw.extend(
-        FILES
-            .iter()
-            .filter_map(|path| Some((format!("files{path}"), without_secret_values(&files.peek(path)?)))),
+        FILES.iter().filter_map(|path| Some((format!("files{path}"), redact_settings(&files.peek(path)?)))),
     );
     for unit in UNITS {
         // Newest first, so that the size limit cuts the oldest.

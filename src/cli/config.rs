@@ -2,9 +2,9 @@ use std::path::PathBuf;
 
 use super::{Exit, Output};
 use crate::config::{self, ConfigError, Settings};
-use crate::daemon::saved::Saved;
 use crate::host::Host;
 use crate::platform::config_files::Layers;
+use crate::state::saved::Saved;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -64,7 +64,7 @@ enum Action {
 
 /// The masked settings, with the port that a join on this machine would use.
 pub fn shown(host: &Host, mut settings: Settings) -> serde_json::Value {
-    let distribution = crate::cluster::select(&host.files, &settings).ok();
+    let distribution = crate::distro::select(&host.files, &settings).ok();
     settings.cluster.fill_in_port(distribution);
     settings.shown()
 }
@@ -79,7 +79,7 @@ pub fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
         Action::Check => source.load(host).and_then(|settings| {
             // A joined node needs its token no longer.
             if source.is_given()
-                || !matches!(Saved::load_own(&host.files), Ok(Some(saved)) if saved.has_joined())
+                || !matches!(Saved::load_own(&host.files), Ok(Some(saved)) if saved.lifecycle().has_registered())
             {
                 settings.require_cluster()?;
             }

@@ -2,8 +2,9 @@ use serde_json::json;
 
 use super::config::Source;
 use super::{Exit, Output};
+use crate::changes::Applier;
 use crate::checks::{self, Report};
-use crate::daemon::examine::{self, Examination};
+use crate::daemon::doctor::{self, Examination};
 use crate::faults::{Fault, printable};
 use crate::host::Host;
 use crate::status::{fault_block, safe_fault};
@@ -13,16 +14,20 @@ pub struct Arguments {
     /// Also make the repairs that the configuration allows
     #[arg(long)]
     repair: bool,
+    /// With --repair: list what would change, and change nothing
+    #[arg(long, requires = "repair")]
+    dry_run: bool,
     #[command(flatten)]
     source: Source,
 }
 
 pub async fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
-    let settings = match arguments.source.load_for_diagnosis(host, out) {
-        Ok(settings) => settings,
-        Err(exit) => return exit,
-    };
-    match examine::examine(host, settings, arguments.repair).await {
+    if let Err(exit) = arguments.source.load_for_diagnosis(host, out) {
+        return exit;
+    }
+    let applier = if arguments.dry_run { Applier::dry(host) } else { Applier::new(host) };
+    match doctor::examine(applier, arguments.source.layers(), arguments.repair).await {
+        Ok(examination) if arguments.dry_run => super::changes::show_plan(examination.plan, out),
         Ok(examination) => {
             show(&examination, out);
             if examination.report.faults.is_empty() { Exit::Success } else { Exit::Failed }
@@ -39,18 +44,20 @@ pub fn document(report: &Report) -> serde_json::Value {
         .map(|repair| json!({"code": repair.code, "summary": printable(&repair.summary, 300)}));
     let skipped = report.skipped.iter().map(|(check, reason)| json!({"check": check, "reason": reason}));
     json!({
-        "faults": safe(&report.faults),
-        "warnings": safe(&report.warnings),
-        "repairs": repairs.collect::<Vec<_>>(),
-        "skipped": skipped.collect::<Vec<_>>(),
-    })
+           "faults": safe(&report.faults),
+           "warnings": safe(&report.warnings),
+           "repairs": repairs.collect::<Vec<_>>(),
+           "setup": Vec::from_iter(report.setup.iter().map(|line| printable(line, 300))),
+    "skipped": skipped.collect::<Vec<_>>(),
+       })
 }
 
 fn show(examination: &Examination, out: Output) {
     if out.is_json {
         return out.json(&document(&examination.report));
     }
-    let Report { faults, warnings, repairs, skipped } = &examination.report;
+    let Report { faults, warnings, repairs, setup, skipped, .. } = &examination.report;
+    setup.iter().for_each(|line| out.aside(&format!("set up      {}", printable(line, 300))));
     for repair in repairs {
         out.print(&format!("repaired    {}: {}\n", repair.code, printable(&repair.summary, 300)));
     }

@@ -1,10 +1,17 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{Exit, Output, wait};
 use crate::config::{self, ConfigError, Layer, Span};
+use crate::daemon::dry_run;
 use crate::daemon::socket::{self, Request};
-use crate::host::Host;
 use crate::host::systemd::Verb;
+use crate::host::{Host, kernel};
+use crate::status::{Draft, State};
+
+/// How long `--again` waits for a server that does not answer.
+const REJOIN_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,6 +36,9 @@ pub struct Arguments {
     /// On a joined node: move its credentials aside, and join anew
     #[arg(long)]
     again: bool,
+    /// List what would change, and change nothing; needs no daemon
+    #[arg(long)]
+    dry_run: bool,
     /// Give up waiting after this long [default: the configured deadline]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
@@ -63,6 +73,7 @@ impl Arguments {
                 name,
                 distribution,
                 again: self.again || late.again,
+                dry_run: self.dry_run || late.dry_run,
                 timeout: late.timeout.or(self.timeout),
                 ..late
             },
@@ -118,10 +129,47 @@ pub async fn run(arguments: &Arguments, host: &Host, mut out: Output) -> Exit {
         Ok(layer) => layer.map(|tree| tree.to_string()),
         Err(error) => return out.verdict(Exit::WrongCall, format!("cannot join: {error}")),
     };
+    if arguments.dry_run {
+        let plan = dry_run::join(host, layer, arguments.again).await;
+        return plan.map_or_else(
+            |it| out.verdict(Exit::WrongCall, it.summary),
+            |plan| super::changes::show_plan(plan, out),
+        );
+    }
+    if arguments.again
+        && let Err(exit) = try_rejoin(arguments, host, &layer, out).await
+    {
+        return exit;
+    }
     if !socket::is_running(&host.files) {
         // Early in the boot this fails, and the unit starts by itself.
         let _ = host.systemd.ask(Verb::Start, "joinagent.service").await;
     }
     let waiting = wait::Arguments { until: None, timeout: arguments.timeout };
     wait::follow(&waiting, host, Request::Join { layer, again: arguments.again }, out).await
+}
+
+/// The daemon hears of `--again` only once the new join can work, so a failure leaves nothing pending.
+async fn try_rejoin(
+    arguments: &Arguments,
+    host: &Host,
+    layer: &Option<String>,
+    out: Output,
+) -> Result<(), Exit> {
+    let until = kernel::uptime() + arguments.timeout.map_or(REJOIN_GRACE, |it| it.0.min(REJOIN_GRACE));
+    while let Some(fault) = dry_run::obstacle_to_rejoin(host, layer.clone()).await {
+        if !fault.retryable || kernel::uptime() >= until {
+            let current = super::status::current(&host.files).await;
+            let draft = current.map_or_else(
+                || Draft::new(String::new(), String::new(), String::new()),
+                |it| Draft::clone(&it),
+            );
+            let (stage, faults) =
+                (fault.stage, vec![fault.evidence("the node is left as it was, and no join is pending")]);
+            let failed = Draft { state: State::Failed, stage, stages: Vec::new(), faults, ..draft }.into();
+            return Err(wait::conclude(Some(&failed), Exit::Failed, "", out));
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The command line: parsing, printing and exit codes.
 
 mod bundle;
+mod changes;
 mod config;
 mod doctor;
 mod early;
@@ -51,6 +52,8 @@ enum Command {
     Retry,
     /// Run the checks now; needs no daemon
     Doctor(doctor::Arguments),
+    /// List what joinagent has changed on this machine and not taken back
+    Changes,
     /// Name the faults in a log
     Explain(explain::Arguments),
     /// List the faults, or describe one
@@ -85,7 +88,7 @@ async fn dispatch(command: Command, host: &Host, out: Output) -> Exit {
     match command {
         // Left to the daemon, a refusal would never come while it is down.
         Command::Join(_) if !host.files.is_ours() => out.verdict(Exit::WrongCall, TemplateError::NotRoot),
-        Command::Retry | Command::Run(_) if !host.files.is_ours() => {
+        Command::Retry | Command::Run(_) | Command::Changes if !host.files.is_ours() => {
             out.error(Exit::WrongCall, TemplateError::NotRoot)
         }
         Command::Status(arguments) => status::run(&arguments, host, out).await,
@@ -93,6 +96,7 @@ async fn dispatch(command: Command, host: &Host, out: Output) -> Exit {
         Command::Join(arguments) => join::run(&arguments, host, out).await,
         Command::Retry => retry::run(host, out).await,
         Command::Doctor(arguments) => doctor::run(&arguments, host, out).await,
+        Command::Changes => changes::run(host, out),
         Command::Explain(arguments) => explain::run(&arguments, out),
         Command::Faults(arguments) => faults::run(&arguments, out),
         Command::Bundle(arguments) => bundle::run(&arguments, host, out).await,

@@ -49,7 +49,7 @@ pub async fn follow(arguments: &Arguments, host: &Host, request: Request, out: O
     };
     let exit = tokio::select! {
         biased;
-        () = signalled => conclude(status::current(&host.files).as_ref(), Exit::Terminated, "ended by a signal before the verdict; ", out),
+        () = signalled => conclude(status::current(&host.files).await.as_ref(), Exit::Terminated, "ended by a signal before the verdict; ", out),
         exit = poll(arguments, host, &settings, request, out) => exit,
     };
     if matches!(exit, Exit::Failed | Exit::InProgress) {
@@ -79,7 +79,7 @@ async fn poll(
                 (Err(_), _) => {}
             }
         }
-        let snapshot = status::current(&host.files).filter(|_| request.is_none());
+        let snapshot = status::current(&host.files).await.filter(|_| request.is_none());
         if let Some(snapshot) = &snapshot {
             let reached = arguments
                 .until
@@ -109,7 +109,7 @@ async fn poll(
 }
 
 /// The whole status, then one line that says it all.
-fn conclude(snapshot: Option<&Snapshot>, exit: Exit, preface: &str, out: Output) -> Exit {
+pub fn conclude(snapshot: Option<&Snapshot>, exit: Exit, preface: &str, out: Output) -> Exit {
     let Some(snapshot) = snapshot else { return out.verdict(exit, format!("{preface}{NOT_RUNNING}")) };
     let whole = status::render(snapshot, out);
     out.print(&if out.is_json { whole } else { format!("\n{whole}\n{preface}{}\n", snapshot.headline()) });

@@ -1,6 +1,7 @@
 //! Given texts, merged into validated settings. Nothing here touches the machine.
 
 mod addresses;
+mod edit;
 mod error;
 pub(crate) mod join_command;
 mod kubelet_types;
@@ -16,11 +17,12 @@ mod values;
 mod yaml;
 
 pub use addresses::{AddressChoice, Server, WebUrl};
+pub use edit::yaml_with;
 pub use error::ConfigError;
 pub use layers::{LARGEST_FILE, Layer, Merged, is_placeholder, merge, overlay};
 pub use names::{ReleaseName, is_node_name};
 pub use reporting::{Report, is_loopback};
-pub use rules::{after_join, without_token};
+pub use rules::{LiveSettings, in_force, without_secrets, without_token};
 pub use settings::{Hook, Registry, Settings};
 pub use values::{Distribution, Guard, OnNameConflict, Span};
 pub use yaml::{BINARY, parse_foreign};

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::layers::TOKEN_SOURCES;
 use super::{ConfigError, Distribution, Merged, Settings};
-use crate::faults::RepairPolicy;
+use crate::faults::{MASK, RepairPolicy};
 
 /// Keys whose edits apply to a joined node at once.
 const LIVE_KEYS: [&str; 6] = ["report", "control", "repairs", "guard", "deadline", "wait_for_cloud_init"];
@@ -84,35 +84,62 @@ impl Settings {
     }
 }
 
-/// The tree as it may be kept after the join.
 pub fn without_token(mut tree: Value) -> Value {
     tree.get_mut("cluster").and_then(Value::as_object_mut).map(|cluster| cluster.remove("token"));
     tree
 }
 
-/// The settings in force on a joined node, and the sections whose edits are not.
-///
-/// Hooks stay editable until the last has run, so that a failing one can be corrected.
-pub fn after_join(
+/// The tree as it is saved. A registry's password stays a key, so that the login is not taken for removed.
+pub fn without_secrets(tree: &Value) -> Value {
+    let mut tree = without_token(tree.clone());
+    let registries = tree.get_mut("registries").and_then(Value::as_object_mut).into_iter().flatten();
+    registries.filter_map(|(_, it)| it.get_mut("password")).for_each(|it| *it = MASK.into());
+    tree
+}
+
+/// Which edits apply to a node that has registered.
+#[derive(Clone, Copy)]
+pub enum LiveSettings {
+    AllButIdentity,
+    /// Hooks stay editable until the last has run, so that a failing one can be corrected.
+    AfterReady {
+        with_hooks: bool,
+    },
+}
+
+/// The settings in force on a node that joined with `joined`, and the sections whose edits are not.
+pub fn in_force(
     joined: &Value,
     current: &Merged,
-    hooks_are_done: bool,
+    live: LiveSettings,
 ) -> Result<(Merged, Vec<String>), ConfigError> {
-    let mut tree = joined.clone();
+    let (mut tree, edited) = (joined.clone(), &current.tree);
+    let network = ["gateway", "fallback_dns"];
     if !current.settings.names_a_cluster() {
         // Removing the files once they have served is no edit, and must not turn a repair back on.
-        let given: Vec<&str> = LIVE_KEYS.into_iter().filter(|key| current.tree.get(key).is_some()).collect();
-        copy_keys(Some(&mut tree), &current.tree, &given);
+        let given = |keys: &[&'static str], of: &Value| {
+            Vec::from_iter(keys.iter().copied().filter(|key| of.get(key).is_some()))
+        };
+        copy_keys(&mut tree, edited, &given(&LIVE_KEYS, edited));
+        copy_keys_of("network", &mut tree, edited, &given(&network, &edited["network"]));
         return Ok((Merged::from_tree(tree)?, Vec::new()));
     }
-    copy_keys(Some(&mut tree), &current.tree, &LIVE_KEYS);
-    if !hooks_are_done {
-        copy_keys(Some(&mut tree), &current.tree, &["hooks"]);
-    }
-    copy_keys(tree.get_mut("cluster"), &current.tree["cluster"], &TOKEN_SOURCES);
-    for (name, registry) in tree.get_mut("registries").and_then(Value::as_object_mut).into_iter().flatten() {
-        if let Some(edited) = current.tree["registries"].get(name) {
-            copy_keys(Some(registry), edited, &LOGIN_KEYS);
+    match live {
+        LiveSettings::AllButIdentity => {
+            tree = edited.clone();
+            copy_keys_of("cluster", &mut tree, joined, &["server", "distribution"]);
+            copy_keys_of("node", &mut tree, joined, &["name", "taints"]);
+        }
+        LiveSettings::AfterReady { with_hooks } => {
+            copy_keys(&mut tree, edited, &LIVE_KEYS);
+            copy_keys(&mut tree, edited, with_hooks.then_some("hooks").as_slice());
+            copy_keys_of("cluster", &mut tree, edited, &TOKEN_SOURCES);
+            copy_keys_of("network", &mut tree, edited, &network);
+            for (name, registry) in
+                tree.get_mut("registries").and_then(Value::as_object_mut).into_iter().flatten()
+            {
+                edited["registries"].get(name).inspect(|edited| copy_keys(registry, edited, &LOGIN_KEYS));
+            }
         }
     }
     let in_force = Merged::from_tree(tree)?;
@@ -122,8 +149,16 @@ pub fn after_join(
     Ok((in_force, changed))
 }
 
-fn copy_keys(into: Option<&mut Value>, from: &Value, keys: &[&str]) {
-    let Some(Value::Object(into)) = into else { return };
+fn copy_keys_of(section: &str, into: &mut Value, from: &Value, keys: &[&str]) {
+    if let Value::Object(into) = into
+        && (into.contains_key(section) || keys.iter().any(|key| from[section].get(key).is_some()))
+    {
+        copy_keys(into.entry(section).or_insert_with(|| serde_json::json!({})), &from[section], keys);
+    }
+}
+
+fn copy_keys(into: &mut Value, from: &Value, keys: &[&str]) {
+    let Value::Object(into) = into else { return };
     for &key in keys {
         match from.get(key) {
             Some(value) => into.insert(key.to_owned(), value.clone()),

@@ -208,7 +208,9 @@ fn after_the_join_only_some_edits_apply() {
     let joined = without_token(
         merged(&["cluster: {server: a, token: old-token}\nnode: {labels: {a: b}}"]).unwrap().tree,
     );
-    let after = |text| after_join(&joined, &merged(&[text]).unwrap(), true).unwrap();
+    let after = |text| {
+        in_force(&joined, &merged(&[text]).unwrap(), LiveSettings::AfterReady { with_hooks: false }).unwrap()
+    };
     let (in_force, changed) =
         after("cluster: {server: a, token_file: /t}\nnode: {labels: {a: c}}\nguard: repair");
     assert_eq!(
@@ -236,5 +238,11 @@ fn a_key_without_effect_is_valid_and_is_pointed_out() {
 #[test]
 fn removing_the_files_after_the_join_turns_no_repair_back_on() {
     let joined = merged(&["cluster: {server: a}\nguard: off\nrepairs: {swap-enabled: false}"]).unwrap();
-    assert_eq!(after_join(&joined.tree, &merged(&[]).unwrap(), true).unwrap().0.settings, joined.settings);
+    assert_eq!(
+        in_force(&joined.tree, &merged(&[]).unwrap(), LiveSettings::AfterReady { with_hooks: false })
+            .unwrap()
+            .0
+            .settings,
+        joined.settings
+    );
 }

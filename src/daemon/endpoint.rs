@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use reqwest::Method;
 
-use crate::bootstrap::naming::Candidate;
-use crate::cluster::Job;
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::kernel;
+use crate::host::{Host, kernel};
+use crate::lifecycle::naming::Candidate;
 use crate::report::web::{Answer, Client, Destination, WebError};
 
 /// The endpoint may have to ask the hypervisor and the cluster first.
@@ -38,9 +38,15 @@ pub struct Endpoint {
     released: Cell<Option<Duration>>,
 }
 
-async fn ask(job: &Job, method: Method, machine: &str, what: &str) -> Result<Answer, AskError> {
-    let destination = Destination::control(&job.settings).ok_or(AskError::NotConfigured)?;
-    let client = Client::new(&job.host, &destination, LIMIT)?;
+async fn ask(
+    host: &Host,
+    facts: &Facts,
+    method: Method,
+    machine: &str,
+    what: &str,
+) -> Result<Answer, AskError> {
+    let destination = Destination::control(&facts.settings).ok_or(AskError::NotConfigured)?;
+    let client = Client::new(host, &destination, LIMIT)?;
     Ok(client.send(method, &format!("/v1/machines/{machine}/{what}"), None).await?)
 }
 
@@ -51,8 +57,8 @@ impl Endpoint {
     }
 
     /// `None` where the endpoint has no say. While it cannot answer, no other source takes its place.
-    pub async fn name(&self, job: &Job, machine: &str) -> Result<Option<Candidate>, Fault> {
-        if !job.settings.control.name_lookup.0 || job.settings.node.name.is_some() {
+    pub async fn name(&self, host: &Host, facts: &Facts, machine: &str) -> Result<Option<Candidate>, Fault> {
+        if !facts.settings.control.name_lookup.0 || facts.settings.node.name.is_some() {
             return Ok(None);
         }
         let known = self.name.borrow().clone();
@@ -60,8 +66,9 @@ impl Endpoint {
             Some((when, name)) if kernel::uptime() < when + FRESH => name,
             known => {
                 // An endpoint that goes away after it has answered does not stop the join.
-                let name =
-                    look_up(job, machine).await.or_else(|fault| known.map(|(_, name)| name).ok_or(fault))?;
+                let name = look_up(host, facts, machine)
+                    .await
+                    .or_else(|fault| known.map(|(_, name)| name).ok_or(fault))?;
                 self.name.replace(Some((kernel::uptime(), name.clone())));
                 name
             }
@@ -70,12 +77,12 @@ impl Endpoint {
     }
 
     /// No guest may delete a Node or a Secret; the control endpoint decides.
-    pub async fn release(&self, job: &Job, machine: &str) -> Release {
+    pub async fn release(&self, host: &Host, facts: &Facts, machine: &str) -> Release {
         // A grant that has not helped must not be followed by attempt upon attempt.
         if self.released.get().is_some_and(|when| kernel::uptime() < when + FRESH) {
             return Release::Withheld("the control endpoint has just released the name".to_owned());
         }
-        match ask(job, Method::POST, machine, "release").await {
+        match ask(host, facts, Method::POST, machine, "release").await {
             Ok(answer) if answer.status.is_success() => {
                 self.released.set(Some(kernel::uptime()));
                 Release::Granted
@@ -88,8 +95,8 @@ impl Endpoint {
     }
 }
 
-async fn look_up(job: &Job, machine: &str) -> Result<String, Fault> {
-    let (trouble, cause, advice) = match ask(job, Method::GET, machine, "name").await {
+async fn look_up(host: &Host, facts: &Facts, machine: &str) -> Result<String, Fault> {
+    let (trouble, cause, advice) = match ask(host, facts, Method::GET, machine, "name").await {
         Err(error) => (
             "cannot be asked for",
             error.to_string(),
@@ -126,15 +133,15 @@ mod tests {
     use crate::host::fake::Scratch;
     use crate::kube::fake::{Authority, Reply, Server};
 
-    async fn endpoint(reply: impl Fn() -> Reply + Send + Sync + 'static) -> (Scratch, Server, Job) {
+    async fn endpoint(reply: impl Fn() -> Reply + Send + Sync + 'static) -> (Scratch, Server, Facts) {
         let (scratch, authority) = (Scratch::new(), Authority::new("control", None));
         let server = Server::replying(&authority.issue("127.0.0.1"), move |_| reply()).await;
         scratch.write("/ca.pem", &authority.pem());
         scratch.write("/token", "the-node-token\n");
         let keys = "token_file: /token, ca_file: /ca.pem, name_lookup: true";
         let config = format!("control: {{url: 'https://{}/', {keys}}}", server.address);
-        let job = Job::sample(&scratch, Distribution::K3s, &config);
-        (scratch, server, job)
+        let facts = Facts::sample(&scratch, Distribution::K3s, &config);
+        (scratch, server, facts)
     }
 
     fn asked(server: &Server) -> Vec<String> {
@@ -144,17 +151,20 @@ mod tests {
 
     #[tokio::test]
     async fn a_name_is_asked_for_once_and_outlives_the_endpoint() {
-        let (scratch, server, job) = endpoint(|| Reply::Whole(200, r#"{"name": "Worker-7"}"#.into())).await;
+        let (scratch, server, facts) = endpoint(|| Reply::Whole(200, r#"{"name": "Worker-7"}"#.into())).await;
         let endpoint = Endpoint::default();
         for _ in 0..2 {
-            assert_eq!(endpoint.name(&job, "m-1").await.unwrap().unwrap().name, "Worker-7");
+            assert_eq!(endpoint.name(facts.host(), &facts, "m-1").await.unwrap().unwrap().name, "Worker-7");
         }
         assert_eq!(asked(&server), ["GET /v1/machines/m-1/name Bearer the-node-token"]);
         scratch.write("/token", "");
         endpoint.name.borrow_mut().as_mut().unwrap().0 = Duration::ZERO;
-        assert_eq!(endpoint.name(&job, "m-1").await.unwrap().unwrap().name, "Worker-7");
+        assert_eq!(endpoint.name(facts.host(), &facts, "m-1").await.unwrap().unwrap().name, "Worker-7");
         endpoint.forget();
-        assert_eq!(endpoint.name(&job, "m-1").await.unwrap_err().evidence[0], "/token is empty");
+        assert_eq!(
+            endpoint.name(facts.host(), &facts, "m-1").await.unwrap_err().evidence[0],
+            "/token is empty"
+        );
     }
 
     #[tokio::test]
@@ -168,8 +178,8 @@ mod tests {
             (|| Reply::Header(307, "location: /elsewhere".to_owned()), "redirects are not followed"),
         ];
         for (reply, evidence) in cases {
-            let (_scratch, server, job) = endpoint(reply).await;
-            let fault = Endpoint::default().name(&job, "m-1").await.unwrap_err();
+            let (_scratch, server, facts) = endpoint(reply).await;
+            let fault = Endpoint::default().name(facts.host(), &facts, "m-1").await.unwrap_err();
             assert_eq!(
                 (fault.code, fault.retryable, server.requests().len()),
                 (Code::HostnameDrift, true, 1)
@@ -180,9 +190,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_release_is_asked_for_by_machine_and_a_refusal_is_passed_on() {
-        let (_scratch, server, job) =
+        let (_scratch, server, facts) =
             endpoint(|| Reply::Whole(409, r#"{"error": "the holder still runs"}"#.into())).await;
-        let answer = Endpoint::default().release(&job, "m-1").await;
+        let answer = Endpoint::default().release(facts.host(), &facts, "m-1").await;
         assert!(
             matches!(&answer, Release::Withheld(why) if why.ends_with("409 Conflict: the holder still runs")),
             "{answer:?}"
@@ -192,10 +202,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_grant_that_did_not_help_is_not_asked_for_again_at_once() {
-        let (_scratch, server, job) = endpoint(|| Reply::Whole(200, "{}".into())).await;
+        let (_scratch, server, facts) = endpoint(|| Reply::Whole(200, "{}".into())).await;
         let endpoint = Endpoint::default();
-        assert_eq!(endpoint.release(&job, "m-1").await, Release::Granted);
-        assert_ne!(endpoint.release(&job, "m-1").await, Release::Granted);
+        assert_eq!(endpoint.release(facts.host(), &facts, "m-1").await, Release::Granted);
+        assert_ne!(endpoint.release(facts.host(), &facts, "m-1").await, Release::Granted);
         assert_eq!(server.requests().len(), 1);
     }
 }

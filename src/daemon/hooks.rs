@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::agent::{Agent, Attempt};
-use crate::cluster::Job;
+use super::pass::{Attempt, Pass};
+use crate::changes::{Change, digest};
 use crate::config::Hook;
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::programs::{self, Program};
 
@@ -18,9 +19,9 @@ pub enum Moment {
     AfterReady,
 }
 
-impl Agent {
-    pub async fn run_hooks(&mut self, moment: Moment, job: &Job) -> Attempt {
-        let hooks = &job.settings.hooks;
+impl Pass<'_> {
+    pub async fn run_hooks(&mut self, moment: Moment) -> Attempt {
+        let (context, hooks) = (self.context, self.facts.settings.hooks.clone());
         let (key, list) = match moment {
             Moment::Prepare => ("prepare", &hooks.prepare),
             Moment::BeforeJoin => ("before_join", &hooks.before_join),
@@ -32,36 +33,44 @@ impl Agent {
                 .filter(|earlier| earlier.name == hook.name && earlier.run == hook.run)
                 .count();
             let identity = serde_json::json!([key, hook.name, hook.run, repeats]).to_string();
-            let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, identity.as_bytes()));
+            let digest = digest(identity);
             if self.saved.hooks.contains(&digest) {
                 continue;
             }
             // `attempts` is a promise: only an edit or `retry` brings more.
-            if let Some(fault) = self.failed_hooks.get(&digest) {
+            if let Some(fault) = context.failed_hooks.borrow().get(&digest) {
                 return Err(fault.clone().into());
             }
-            let _uninterrupted = job.memory.hold_off_interruptions();
+            let _uninterrupted = context.applier.hold_off_interruptions();
             let name = hook.name.clone().unwrap_or_else(|| format!("#{}", index + 1));
-            if let Err(fault) = run(job, hook, key, &name).await {
-                self.failed_hooks.insert(digest, fault.clone());
-                return Err(fault.into());
+            let (code, summary) = (format!("hooks.{key}"), format!("run the {key} hook {name}"));
+            self.apply("hooks", &code, vec![Change::Delegated { target: format!("{code} {name}"), summary }])
+                .await?;
+            if !context.applier.is_dry() {
+                // A hook may itself call `joinagent doctor --repair`.
+                self.lock = None;
+                let result = run(&self.facts, hook, key, &name).await;
+                self.lock = context.lock().await?;
+                result.inspect_err(|fault| {
+                    drop(context.failed_hooks.borrow_mut().insert(digest.clone(), fault.clone()))
+                })?;
             }
-            self.save(|saved| saved.hooks.extend([digest]))?;
+            self.save(|saved| saved.hooks.extend([digest])).await?;
         }
         Ok(())
     }
 }
 
-async fn run(job: &Job, hook: &Hook, key: &str, name: &str) -> Result<(), Fault> {
+async fn run(facts: &Facts, hook: &Hook, key: &str, name: &str) -> Result<(), Fault> {
     let attempts = hook.attempts.map_or(1, |attempts| attempts.0);
     let mut attempt = 1;
     loop {
         let counter = if attempt > 1 { format!(", attempt {attempt} of {attempts}") } else { String::new() };
-        (job.announce)(format!("running the {key} hook {name}{counter}"));
-        let output = Program::shell(&job.host.files, &hook.run)
+        (facts.announce)(format!("running the {key} hook {name}{counter}"));
+        let output = Program::shell(&facts.files, &hook.run)
             .limit(hook.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0))
-            .env("JOINAGENT_NODE", &job.node_name)
-            .env("JOINAGENT_DISTRIBUTION", &job.distribution.to_string())
+            .env("JOINAGENT_NODE", &facts.node_name)
+            .env("JOINAGENT_DISTRIBUTION", &facts.distribution.to_string())
             .env("JOINAGENT_ATTEMPT", &attempt.to_string())
             .run()
             .await?;
@@ -70,8 +79,8 @@ async fn run(job: &Job, hook: &Hook, key: &str, name: &str) -> Result<(), Fault>
         }
         if attempt == attempts {
             // A secret is masked in the hook's output only once it has been read.
-            job.learn_secrets(&job.settings.secret_files());
-            let _ = job.token().await;
+            facts.learn_secrets(&facts.settings.secret_files());
+            let _ = facts.token().await;
             let summary = format!("the {key} hook {name} {}{counter}", output.ending);
             return Err(
                 Fault::new(Code::HookFailed, summary).evidence_lines(programs::last(&output.last_lines, 6))

@@ -1,72 +1,69 @@
 //! Files of an earlier join: whose they are, and whether they are kept, moved aside or reported.
 
-use std::time::Duration;
-
-use super::agent::{Agent, Attempt, BOOT_IS_OVER};
-use super::saved::{Progress, Saved};
-use super::socket;
-use crate::bootstrap::identity::{self, Decision, Found, Owner};
-use crate::cluster::{self, Job, PASSWORD_FILE, Phase, credentials};
+use super::pass::{Attempt, Pass};
+use crate::changes::Change;
+use crate::distro::{self, PASSWORD_FILE};
+use crate::facts::{Facts, credentials};
 use crate::faults::{Code, Fault};
 use crate::host::HostError;
-use crate::host::systemd::Verb;
+use crate::lifecycle::Event;
+use crate::lifecycle::identity::{self, Decision, Found, Owner};
 use crate::platform;
-use crate::template::hold;
+use crate::state::saved::Saved;
+use crate::state::{self, notes};
 
-const STOP_LIMIT: Duration = Duration::from_secs(100);
+const OWNER: &str = "earlier join";
 
-impl Agent {
+impl Pass<'_> {
     /// For `join --again`. The node password stays, since the server may still hold it.
-    pub async fn leave(&mut self, job: &Job) -> Attempt {
-        let files = &self.host.files.clone();
-        if !credentials::obstacles(job).is_empty() {
-            let kept = format!(
-                "the node is left as it is until the new join can work; to call that off: rm {}",
-                socket::AGAIN
-            );
-            job.server().await.map_err(|fault| fault.evidence(kept))?;
-        }
+    pub async fn leave(&mut self) -> Attempt {
+        let (context, files) = (self.context, &self.facts.files.clone());
         let anothers = Saved::load_anothers(files)?;
-        if let Some(parents_job) = job_of_other_distribution(job, anothers.as_ref()) {
-            self.clear(&parents_job).await?;
+        if let Some(parents) = self.of_other_distribution(anothers.as_ref()) {
+            self.clear(&parents).await?;
         }
-        self.disable_node_unit(job).await?;
-        self.move_join_aside(job, "before-join-again").await?;
-        let is_anothers = anothers.is_some();
-        let node_password =
-            self.saved.node_password.clone().or_else(|| files.peek(PASSWORD_FILE).filter(|_| !is_anothers));
+        self.move_join_aside(&self.facts, "join --again", "before-join-again").await?;
+        let node_password = self
+            .saved
+            .node_password
+            .clone()
+            .or_else(|| files.peek(PASSWORD_FILE).filter(|_| anothers.is_none()));
         self.saved = Saved::new(platform::identity(files));
-        self.save(|saved| saved.node_password = node_password)?;
-        self.inbox.watched_node.send_replace(None);
-        self.unready_since = None;
-        Ok([BOOT_IS_OVER, socket::AGAIN].iter().try_for_each(|path| files.remove(path))?)
+        self.advance(Event::Reset, |saved| saved.node_password = node_password).await?;
+        context.events.watched_node.send_replace(None);
+        context.unready_since.take();
+        context.applier.remove(notes::BOOT_IS_OVER).await?;
+        Ok(context.applier.remove(state::REJOIN).await?)
     }
 
-    pub async fn move_join_aside(&self, job: &Job, label: &str) -> Result<String, HostError> {
-        let _uninterrupted = job.memory.hold_off_interruptions();
-        let earlier = self.saved.distribution.filter(|it| *it != job.distribution);
-        let earlier = earlier.map(|it| cluster::of(it).layout(&job.host.files, &job.settings));
-        let mut paths = Vec::new();
-        for layout in earlier.iter().chain([&job.layout]) {
-            stop(job, &layout.unit).await?;
+    /// Also takes the node of an earlier distribution out of the way. Returns where the files went.
+    pub async fn move_join_aside(&self, facts: &Facts, code: &str, label: &str) -> Result<String, Fault> {
+        let earlier = self.saved.distribution.filter(|it| *it != facts.distribution);
+        let earlier = earlier.map(|it| distro::of(it).layout(&facts.files, &facts.settings));
+        let (mut changes, mut paths) = (Vec::new(), Vec::new());
+        for layout in earlier.iter().chain([&facts.layout]) {
+            changes
+                .extend(self.disable(&layout.unit).await?.into_iter().chain(self.stop(&layout.unit).await?));
             paths.extend(layout.join_files.iter().cloned());
         }
-        let dir = job.host.files.move_aside(&paths, label)?;
-        hold::release(&job.host.files).map(|()| dir)
+        let (dir, moves) = Change::set_aside(&facts.files, &paths, label);
+        self.apply(OWNER, code, [changes, moves].concat()).await?;
+        self.context.applier.remove(notes::HELD_UNIT).await?;
+        Ok(dir)
     }
 
     /// Applies the identity table to a machine that has not begun to join.
-    pub async fn clear_the_way(&mut self, job: &mut Job, wanted: Option<&str>) -> Attempt {
-        let files = &self.host.files.clone();
+    pub async fn clear_the_way(&mut self, wanted: Option<&str>) -> Attempt {
+        let (facts, files, applier) = (&self.facts, &self.facts.files, &self.context.applier);
         let anothers = Saved::load_anothers(files)?;
-        let parent = anothers.as_ref().filter(|it| it.progress >= Progress::Joining);
-        if let Some(parents_job) = job_of_other_distribution(job, parent) {
-            if !may_clear_anothers(job) {
-                let summary = format!("the disk holds another machine's {} node", parents_job.distribution);
+        let parent = anothers.as_ref().filter(|it| it.lifecycle().has_started());
+        if let Some(parents) = self.of_other_distribution(parent) {
+            if !may_clear_anothers(facts) {
+                let summary = format!("the disk holds another machine's {} node", parents.distribution);
                 let fault = Fault::new(Code::StaleClusterState, summary);
-                return Err(fault.evidence_lines(credentials::obstacles(&parents_job)).into());
+                return Err(fault.evidence_lines(credentials::obstacles(&parents)).into());
             }
-            self.clear(&parents_job).await?;
+            self.clear(&parents).await?;
         }
         let parents_name = parent.and_then(Saved::node_name);
         // The parent's Node may have had a suffix after the very name that is wanted here.
@@ -80,8 +77,8 @@ impl Agent {
             None => identity::Saved::Nothing,
         };
         let (own, obstacles) =
-            (credentials::read(files, &job.layout.kubeconfig), credentials::obstacles(job));
-        let is_allowed = |code| job.settings.allows_repair(code);
+            (credentials::read(files, &facts.layout.kubeconfig), credentials::obstacles(facts));
+        let is_allowed = |code| facts.settings.allows_repair(code);
         // Credentials that are known to be another machine's are not used, not even to ask about them.
         let may_ask = |name: &str| {
             parents_name.as_deref() != Some(name)
@@ -89,31 +86,41 @@ impl Agent {
         };
         let found = match &own {
             Some(own) if !may_ask(&own.name) => Found::Credentials { name: &own.name, owner: Owner::Unknown },
-            Some(own) => Found::Credentials { name: &own.name, owner: own.owner(job).await },
+            Some(own) => Found::Credentials { name: &own.name, owner: own.owner(facts).await },
             None if obstacles.is_empty() => Found::Nothing,
             None => Found::Leftovers,
         };
         let mut decision = identity::decide(saved, found, wanted);
         let mut summary = "the machine holds files from a join that is not known to be its own";
-        if let (Decision::Adopt, Some(own)) = (decision, &own)
-            && own.is_for_another_cluster(job).await
+        // Its own cluster need not answer for that: it is usually gone.
+        if let (Decision::Adopt | Decision::Stale { is_unknown: true }, Some(own)) = (decision, &own)
+            && own.is_for_another_cluster(facts).await
         {
-            decision = Decision::Stale { may_clear: false };
+            decision = Decision::Stale { is_unknown: false };
             summary = "the machine is a node of another cluster than the configured one";
         }
         let name = own.as_ref().map_or("", |own| &own.name);
         match decision {
             // Its credentials are gone, but its unit may still be set up to join as the parent.
             Decision::Join if parent.is_some() => {
-                Ok(self.disable_node_unit(job).await.and_then(|()| hold::release(files))?)
+                self.apply(
+                    OWNER,
+                    Code::StaleClusterState.name(),
+                    Vec::from_iter(self.disable(&facts.layout.unit).await?),
+                )
+                .await?;
+                Ok(applier.remove(notes::HELD_UNIT).await?)
             }
             Decision::Join => Ok(()),
-            Decision::Adopt => self.keep_node(job, name, None),
+            Decision::Adopt => self.keep_node(name, None).await,
             Decision::IdentityChanged { is_safe_to_keep: true } if is_allowed(Code::IdentityChanged) => {
-                hold::release(files)?;
-                job.host.systemd.ask(Verb::Start, &job.layout.unit).await?;
-                self.keep_node(job, name, anothers)?;
-                self.board.repaired(
+                applier.remove(notes::HELD_UNIT).await?;
+                if !applier.is_dry() {
+                    // Not waited for: k3s counts as started only once its Node is up.
+                    applier.host.systemd.ask(crate::host::systemd::Verb::Start, &facts.layout.unit).await?;
+                }
+                self.keep_node(name, anothers).await?;
+                self.context.status.repaired(
                     Code::IdentityChanged,
                     format!("kept the credentials of {name} for this machine"),
                 );
@@ -121,10 +128,15 @@ impl Agent {
             }
             Decision::IdentityChanged { is_safe_to_keep } => {
                 // Two kubelets must not share a Node. With this one silent, a live Node is the other's.
-                stop(job, &job.layout.unit).await?;
+                self.apply(
+                    OWNER,
+                    Code::IdentityChanged.name(),
+                    Vec::from_iter(self.stop(&facts.layout.unit).await?),
+                )
+                .await?;
                 let fault = anothers.unwrap_or_default().identity_changed(&self.saved.machine);
                 let outlook = "its Node still shows signs of life, or the cluster cannot be asked; a silent one takes a minute to show";
-                let fault = fault.evidence(format!("{} is stopped meanwhile", job.layout.unit));
+                let fault = fault.evidence(format!("{} is stopped meanwhile", facts.layout.unit));
                 Err(fault
                     .evidence_lines(
                         (!is_safe_to_keep && is_allowed(Code::IdentityChanged)).then_some(outlook),
@@ -132,12 +144,12 @@ impl Agent {
                     .retryable(is_allowed(Code::IdentityChanged))
                     .into())
             }
-            Decision::MoveAsideAndJoin if may_clear_anothers(job) => self.clear(job).await,
-            Decision::Stale { may_clear: false } if is_allowed(Code::StaleClusterState) => {
-                self.clear(job).await
+            Decision::MoveAsideAndJoin if may_clear_anothers(facts) => self.clear(facts).await,
+            Decision::Stale { is_unknown: false } if is_allowed(Code::StaleClusterState) => {
+                self.clear(facts).await
             }
             decision => {
-                let is_unknown = decision == Decision::Stale { may_clear: true };
+                let is_unknown = decision == Decision::Stale { is_unknown: true };
                 let unknown = "that cluster does not say whose they are; `joinagent join --again` moves them aside regardless";
                 Err(Fault::new(Code::StaleClusterState, summary)
                     .evidence_lines(own.as_ref().map(|own| {
@@ -152,50 +164,49 @@ impl Agent {
     }
 
     /// After a reboot in mid-join, k3s would get new credentials with the other machine's name and password.
-    async fn disable_node_unit(&self, job: &Job) -> Result<(), HostError> {
-        if job.host.systemd.unit(&job.layout.unit).await?.is_switchable() {
-            job.host.systemd.ask(Verb::Disable, &job.layout.unit).await?;
-        }
-        Ok(())
+    async fn disable(&self, unit: &str) -> Result<Option<Change>, HostError> {
+        Ok(self
+            .facts
+            .unit(unit)
+            .await?
+            .is_switchable()
+            .then(|| Change::Disable { unit: unit.to_owned(), reloads: false }))
     }
 
-    async fn clear(&self, job: &Job) -> Attempt {
-        self.disable_node_unit(job).await?;
-        let dir = self.move_join_aside(job, "stale").await?;
-        self.board.repaired(Code::StaleClusterState, format!("moved another join's files to {dir}"));
+    async fn stop(&self, unit: &str) -> Result<Option<Change>, HostError> {
+        Ok((!self.facts.unit(unit).await?.is_stopped()).then(|| Change::Stop(unit.to_owned())))
+    }
+
+    async fn clear(&self, facts: &Facts) -> Attempt {
+        let dir = self.move_join_aside(facts, Code::StaleClusterState.name(), "stale").await?;
+        self.context.status.repaired(Code::StaleClusterState, format!("moved another join's files to {dir}"));
         Ok(())
     }
 
     /// Takes the node on this disk as this machine's, changing nothing but the saved state.
-    fn keep_node(&mut self, job: &mut Job, name: &str, earlier: Option<Saved>) -> Attempt {
-        let machine = self.saved.machine.clone();
-        let adopted = || Saved::adopted(&job.host.files, machine.clone(), job.distribution, name);
-        self.saved = earlier.unwrap_or_else(adopted);
-        let settings = self.tree.clone();
-        self.save(|saved| {
-            saved.machine = machine;
-            saved.settings.get_or_insert(settings);
-            saved.progress = if saved.has_joined() { saved.progress } else { Progress::Registered };
-        })?;
-        job.phase = Phase::Joined;
+    async fn keep_node(&mut self, name: &str, earlier: Option<Saved>) -> Attempt {
+        let (machine, settings) = (self.saved.machine.clone(), self.tree.clone());
+        self.saved = earlier.unwrap_or_else(|| {
+            Saved::adopted(&self.facts.files, machine.clone(), self.facts.distribution, name)
+        });
+        self.facts.lifecycle = self.saved.lifecycle();
+        let keep = |saved: &mut Saved| {
+            (saved.machine, saved.settings) = (machine, saved.settings.take().or(Some(settings)))
+        };
+        self.advance(Event::Registered, keep).await?;
+        self.facts.lifecycle = state::lifecycle(&self.facts.files)?;
         Ok(())
     }
-}
 
-/// The parent's node, if it is of another distribution and there is something left of it.
-fn job_of_other_distribution(job: &Job, parent: Option<&Saved>) -> Option<Job> {
-    let other = parent?.distribution.filter(|it| *it != job.distribution)?;
-    Some(Job::new(&job.host, job.settings.clone(), other)).filter(|it| !credentials::obstacles(it).is_empty())
+    /// The parent's node, if it is of another distribution and there is something left of it.
+    fn of_other_distribution(&self, parent: Option<&Saved>) -> Option<Facts> {
+        let other = parent?.distribution.filter(|it| *it != self.facts.distribution)?;
+        Some(Facts::new(self.context.host(), self.facts.settings.clone(), other))
+            .filter(|it| !credentials::obstacles(it).is_empty())
+    }
 }
 
 /// With proof of another machine, only an explicit `false` stops the repair.
-fn may_clear_anothers(job: &Job) -> bool {
-    job.settings.repairs.get(&Code::StaleClusterState).is_none_or(|on| on.0)
-}
-
-async fn stop(job: &Job, unit: &str) -> Result<(), HostError> {
-    if !job.host.systemd.unit(unit).await?.is_stopped() {
-        job.host.systemd.complete(Verb::Stop, unit, STOP_LIMIT).await?;
-    }
-    Ok(())
+fn may_clear_anothers(facts: &Facts) -> bool {
+    facts.settings.repairs.get(&Code::StaleClusterState).is_none_or(|on| on.0)
 }

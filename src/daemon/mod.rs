@@ -1,43 +1,45 @@
-//! Runs the stages that the machine asks for, saves state, and serves the local socket.
+//! Runs the stages that the scheduler asks for, and serves the local socket.
 
-mod agent;
-mod board;
 mod configure;
+mod context;
+pub mod doctor;
+pub mod dry_run;
 mod endpoint;
-pub mod examine;
+mod events;
 mod hooks;
 mod identify;
-mod inbox;
 mod inheritance;
 mod join;
+mod pass;
+mod password;
 mod ready;
 #[cfg(test)]
 mod report_tests;
+mod request;
 mod salvage;
-pub mod saved;
 pub mod socket;
+mod status;
 #[cfg(test)]
 mod tests;
 mod watchers;
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::bootstrap::{Event, Next, Outcome};
 use crate::faults::Stage;
 use crate::host::{Host, HostError, kernel, lock};
+use crate::lifecycle::Outcome;
+use crate::lifecycle::scheduler::{Event, Next};
 use crate::platform::config_files::{Layers, RUNTIME_DROP_INS};
 use crate::report;
 use crate::status::State;
-use agent::Agent;
-use board::Board;
-use inbox::Inbox;
+use context::Context;
+use status::StatusPublisher;
 
 /// How long the last reports may hold up the agent's end.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -54,70 +56,71 @@ pub async fn run(host: Host, layers: Layers) -> Result<(), DaemonError> {
     let _only = lock::only_daemon(&host.files)?.ok_or(DaemonError::AlreadyRunning)?;
     host.files.create_dir(RUNTIME_DROP_INS, 0o755)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (board, inbox) = (Rc::new(Board::new(&host)?), Rc::new(Inbox::new(layers)));
-    if let Err(error) = crate::checks::machine_id::record(&host.files) {
+    let context = Context::for_daemon(&host, layers)?;
+    let Context { status, events, .. } = &context;
+    let Some(feed) = &status.feed else { return Ok(()) };
+    if let Err(error) = crate::state::machine_id::record(&host.files) {
         tracing::warn!("{error}");
     }
     // A client that finds the socket must find this run's status.
     report::remove_mirror(&host.files);
-    board.publish();
+    status.publish();
     let listener = socket::listen(&host.files)?;
     // At once: cloud-init's runcmd waits for the boot to finish, and may hold the configuration.
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    let context = report::Context {
-        host: host.clone(),
-        feed: board.feed.clone(),
-        node: inbox.watched_node.subscribe(),
-    };
-    let mut sinks = Box::pin(report::run_in_background(&context));
+    let sink_context =
+        report::Context { host: host.clone(), feed: feed.clone(), node: events.watched_node.subscribe() };
+    let mut sinks = Box::pin(report::run_in_background(&sink_context));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        () = watchers::watch_all(&host, &board, &inbox) => {}
-        () = socket::serve(listener, &host, &board, &inbox) => {}
-        () = keep_time(&board) => {}
-        () = drive(Agent::new(&host, &board, &inbox), &board, &inbox) => {}
-        () = board.feed.on_new_warnings(|| board.publish()) => {}
+        () = watchers::watch_all(&host, status, events) => {}
+        () = socket::serve(listener, &context) => {}
+        () = keep_time(status) => {}
+        () = drive(&context) => {}
+        () = feed.on_new_warnings(|| status.publish()) => {}
         () = &mut sinks => {}
     }
     tokio::select! {
-        () = board.feed.outbox.drain(LAST_WORDS) => {}
+        () = feed.outbox.drain(SHUTDOWN_GRACE) => {}
         () = sinks => {}
     }
-    board.feed.outbox.save().await;
+    feed.outbox.save().await;
     Ok(())
 }
 
-async fn drive(mut agent: Agent, board: &Board, inbox: &Inbox) {
-    let (mut event, mut lost_work) = (Event::Woken, false);
+async fn drive(context: &Context) {
+    let Context { status, events, applier, .. } = context;
+    let (mut event, mut lost_work, mut pass) = (Event::Woken, false, None);
     loop {
         if matches!(event, Event::Woken) {
-            agent.begin_pass(inbox.take());
+            context.take_events();
         }
-        event = match board.advance(event) {
+        event = match status.advance(event) {
             Next::Run(stage) => {
-                let memory = agent.memory();
                 // A retry is no reason to throw away a download or a join that is under way.
                 let is_long = matches!(stage, Stage::Install | Stage::Join);
                 let may_interrupt = || {
-                    memory.is_interruptible() && (inbox.is_edited() || (inbox.wants_restart() && !is_long))
+                    applier.is_interruptible() && (events.is_edited() || (events.wants_restart() && !is_long))
                 };
                 tokio::select! {
-                    outcome = agent.run(stage) => {
-                        if stage == Stage::Config && !board.has_destination() && matches!(outcome, Outcome::Failed(_)) {
-                            let layers = inbox.layers.read(&agent.host.files).unwrap_or_default();
-                            board.feed.outbox.configure(&salvage::reporting_settings(layers));
+                    outcome = pass::run(context, &mut pass, stage) => {
+                        if stage == Stage::Config && !status.has_destination() && matches!(outcome, Outcome::Failed(_)) {
+                            let layers = events.layers.read(&applier.host.files).unwrap_or_default();
+                            let settings = salvage::reporting_settings(layers);
+                            status.feed.iter().for_each(|feed| feed.outbox.configure(&settings));
                         }
                         lost_work = matches!(outcome, Outcome::Aborted(_));
-                        let is_outdated = inbox.wants_restart() && !matches!(outcome, Outcome::Done | Outcome::Skipped);
+                        let is_outdated = events.wants_restart() && !matches!(outcome, Outcome::Done | Outcome::Skipped);
                         if is_outdated { Event::Woken } else { Event::Finished { outcome, jitter: fastrand::f64() } }
                     }
-                    () = inbox.until(may_interrupt) => Event::Woken,
+                    () = events.until(may_interrupt) => Event::Woken,
                 }
             }
             Next::Pause(pause) => {
+                pass = None;
                 // A healthy node's links change with every pod, and a lost attempt stirs its own units.
-                inbox.pause(pause, board.state() != State::Ready && !lost_work).await;
+                events.pause(pause, status.state() != State::Ready && !lost_work).await;
                 Event::Woken
             }
         };
@@ -125,14 +128,14 @@ async fn drive(mut agent: Agent, board: &Board, inbox: &Inbox) {
 }
 
 /// Feeds the watchdog, and publishes the verdict when the deadline passes in mid-stage.
-async fn keep_time(board: &Board) {
+async fn keep_time(status: &StatusPublisher) {
     let period = sd_notify::watchdog_enabled().map_or(Duration::from_secs(30), |limit| limit / 3);
     loop {
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
-        let due = board.verdict_due().and_then(|due| due.checked_sub(kernel::uptime()));
+        let due = status.verdict_due().and_then(|due| due.checked_sub(kernel::uptime()));
         tokio::select! {
-            () = tokio::time::sleep(due.map_or(period, |left| left.min(period))) => board.publish_if_verdict_is_new(),
-            () = board.changed() => {}
+            () = tokio::time::sleep(due.map_or(period, |left| left.min(period))) => status.publish_if_verdict_is_new(),
+            () = status.changed() => {}
         }
     }
 }

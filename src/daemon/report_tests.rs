@@ -103,9 +103,9 @@ async fn a_refused_report_is_a_warning_that_makes_no_new_report() {
 #[test]
 fn a_copy_that_is_asked_for_later_is_written_although_nothing_else_changes() {
     let scratch = Scratch::new();
-    let board = Board::new(&scratch.host).unwrap();
-    board.publish();
-    board.configure(&crate::config::settings("report: {files: [/run/copy.json]}"), None);
-    board.publish();
+    let status = StatusPublisher::new(&scratch.host).unwrap();
+    status.publish();
+    status.configure(&crate::config::settings("report: {files: [/run/copy.json]}"), None);
+    status.publish();
     assert_eq!(scratch.read("/run/copy.json"), scratch.read(status_file::PATH));
 }

@@ -7,8 +7,8 @@ use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 use ring::digest::{Context, SHA256};
 
-use super::board::Board;
-use super::inbox::Inbox;
+use super::events::EventQueue;
+use super::status::StatusPublisher;
 use crate::host::watch::DirectoryWatch;
 use crate::host::{Files, Host, HostError};
 use crate::platform::cloud_init::Step;
@@ -25,15 +25,18 @@ const UNITS: [&str; 6] = [
     Step::Final.unit(),
 ];
 
-pub async fn watch_all(host: &Host, board: &Board, inbox: &Inbox) {
+pub async fn watch_all(host: &Host, status: &StatusPublisher, events: &EventQueue) {
     let cloud_init_end = [Step::Final.unit()];
     tokio::join!(
-        configuration(&host.files, board, inbox),
-        relay(async || host.network.changes(), || inbox.post(|mail| mail.ambient = true)),
-        relay(async || host.systemd.changes(&UNITS).await, || inbox.post(|mail| mail.ambient = true)),
+        configuration(&host.files, status, events),
+        relay(async || host.network.changes(), || events.post(|pending| pending.ambient = true)),
+        relay(async || host.systemd.changes(&UNITS).await, || events.post(|pending| pending.ambient = true)),
         // runcmd may undo a repair on a node that is Ready already.
-        relay(async || host.systemd.changes(&cloud_init_end).await, || inbox.post(|mail| mail.node = true)),
-        node(inbox),
+        relay(
+            async || host.systemd.changes(&cloud_init_end).await,
+            || events.post(|pending| pending.node = true)
+        ),
+        node(events),
     );
 }
 
@@ -49,30 +52,30 @@ async fn relay(open: impl AsyncFn() -> Result<LocalBoxStream<'static, ()>, HostE
 }
 
 /// Posts an edit if the configuration differs from when this was last called.
-pub fn notice_edits(files: &Files, board: &Board, inbox: &Inbox) {
-    let now = fingerprint(files, inbox, &inbox.watched_files.borrow());
-    if inbox.fingerprint.replace(Some(now.clone())).is_some_and(|before| before != now) {
-        board.reconfigured();
-        inbox.post_edit();
+pub fn notice_edits(files: &Files, status: &StatusPublisher, events: &EventQueue) {
+    let now = fingerprint(files, events, &events.watched_files.borrow());
+    if events.fingerprint.replace(Some(now.clone())).is_some_and(|before| before != now) {
+        status.reconfigured();
+        events.post_edit();
     }
 }
 
 /// For a change that the agent made itself.
-pub fn refresh_fingerprint(files: &Files, inbox: &Inbox) {
-    inbox.fingerprint.replace(Some(fingerprint(files, inbox, &inbox.watched_files.borrow())));
+pub fn refresh_fingerprint(files: &Files, events: &EventQueue) {
+    events.fingerprint.replace(Some(fingerprint(files, events, &events.watched_files.borrow())));
 }
 
 /// Also counts `paths` as configuration from now on.
-pub fn watch_secret_files(files: &Files, inbox: &Inbox, paths: Vec<String>) {
-    if *inbox.watched_files.borrow() != paths {
-        inbox.watched_files.send_replace(paths);
-        refresh_fingerprint(files, inbox);
+pub fn watch_secret_files(files: &Files, events: &EventQueue, paths: Vec<String>) {
+    if *events.watched_files.borrow() != paths {
+        events.watched_files.send_replace(paths);
+        refresh_fingerprint(files, events);
     }
 }
 
-fn fingerprint(files: &Files, inbox: &Inbox, secret_files: &[String]) -> Vec<u8> {
+fn fingerprint(files: &Files, events: &EventQueue, secret_files: &[String]) -> Vec<u8> {
     let mut digest = Context::new(&SHA256);
-    match inbox.layers.read(files) {
+    match events.layers.read(files) {
         Ok(layers) => layers
             .iter()
             .for_each(|layer| digest.update(format!("{}\0{}\0", layer.name, layer.text).as_bytes())),
@@ -82,10 +85,10 @@ fn fingerprint(files: &Files, inbox: &Inbox, secret_files: &[String]) -> Vec<u8>
     digest.finish().as_ref().to_vec()
 }
 
-async fn configuration(files: &Files, board: &Board, inbox: &Inbox) {
-    let mut secret_files = inbox.watched_files.subscribe();
+async fn configuration(files: &Files, status: &StatusPublisher, events: &EventQueue) {
+    let mut secret_files = events.watched_files.subscribe();
     loop {
-        let mut dirs = inbox.layers.directories();
+        let mut dirs = events.layers.directories();
         dirs.extend(
             secret_files
                 .borrow_and_update()
@@ -95,7 +98,7 @@ async fn configuration(files: &Files, board: &Board, inbox: &Inbox) {
         );
         // Watching begins before reading, so that no edit falls between the two.
         let watch = DirectoryWatch::new(files, &dirs);
-        notice_edits(files, board, inbox);
+        notice_edits(files, status, events);
         let changed = async {
             match watch {
                 Ok(watch) => watch.changed().await,
@@ -109,8 +112,8 @@ async fn configuration(files: &Files, board: &Board, inbox: &Inbox) {
     }
 }
 
-async fn node(inbox: &Inbox) {
-    let mut watched = inbox.watched_node.subscribe();
+async fn node(events: &EventQueue) {
+    let mut watched = events.watched_node.subscribe();
     let (last_seen, is_failing) = (RefCell::new(None), Cell::new(false));
     loop {
         let target = watched.borrow_and_update().clone();
@@ -119,7 +122,7 @@ async fn node(inbox: &Inbox) {
             // Heartbeats change nothing that the type holds, so they wake nobody.
             let wake_on_change = |node: Option<crate::kube::Node>| {
                 if last_seen.replace(Some(node.clone())) != Some(node) {
-                    inbox.post(|mail| mail.node = true);
+                    events.post(|pending| pending.node = true);
                 }
             };
             let result = client.watch_node(&name, wake_on_change).await;

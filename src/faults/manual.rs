@@ -16,7 +16,7 @@ suggestive, the code appears as a warning and the join is tried. [Repairs](repai
 sockets\" names the modules whose tests, in `cargo test`, cause it on a scratch root or against a server on loopback.
 ";
 /// Tests elsewhere use codes only as samples.
-const OBSERVERS: [&str; 3] = ["src/checks", "src/cluster", "src/daemon"];
+const OBSERVERS: [&str; 4] = ["src/checks", "src/distro", "src/facts", "src/daemon"];
 
 fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

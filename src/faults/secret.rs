@@ -66,8 +66,47 @@ pub fn redact(text: &str) -> String {
     logs::mask_secrets(&present.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK)))
 }
 
+/// Whether a setting of this name holds a secret. One that names a file does not.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+    let has_word = words.any(|word| matches!(word, "pass" | "auth" | "authorization" | "key" | "cookie"));
+    let has_part =
+        ["password", "passwd", "token", "secret", "credential", "apikey"].iter().any(|it| name.contains(it));
+    (has_word || has_part || name.starts_with("x-"))
+        && !["file", "path", "dir"].iter().any(|it| name.ends_with(it))
+}
+
+/// For a settings file, in which the key tells a secret that has no shape. The rest of its line goes,
+/// and so do the deeper lines of a value that goes on.
+pub fn redact_settings(text: &str) -> String {
+    let (mut masked, mut open_at) = (String::new(), None);
+    for line in text.split_inclusive('\n') {
+        let (indent, newline) = (line.len() - line.trim_start().len(), &line[line.trim_end().len()..]);
+        if open_at.is_some_and(|it| indent > it || (indent == it && line.trim_start().starts_with("- "))) {
+            continue;
+        }
+        let secret_at = line.match_indices(['=', ':']).map(|(at, _)| at + 1).find(|&at| {
+            let before = line[..at - 1].trim_end_matches([' ', '"', '\'']);
+            let name = before
+                .rsplit(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
+                .next()
+                .unwrap_or_default();
+            let is_login = name.starts_with("user")
+                && line[at..].split([',', ' ']).next().is_some_and(|it| it.contains('%'));
+            let is_mount_option = name.starts_with("x-")
+                && before.len() > name.len()
+                && before[..before.len() - name.len()].ends_with(',');
+            (is_secret_name(name) && !is_mount_option) || is_login
+        });
+        open_at = secret_at.map(|_| indent);
+        masked += &secret_at.map_or_else(|| line.to_owned(), |at| format!("{} {MASK}{newline}", &line[..at]));
+    }
+    redact(&masked)
+}
+
 /// Control characters, and those that turn the direction of text.
-pub(super) fn is_hidden(c: char) -> bool {
+pub fn is_hidden(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

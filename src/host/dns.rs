@@ -9,14 +9,16 @@ use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolveHosts,
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::{DnsError, NetError};
 
-use super::Files;
+use super::FileView;
 
 pub const RESOLV_CONF: &str = "/etc/resolv.conf";
 /// The servers behind systemd-resolved's stub.
 pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
-const PATIENCE: Duration = Duration::from_secs(2);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+/// Two silent servers leave the third time to answer before a connection gives up.
+const FAILOVER_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The C library reads no more.
-const MOST_SERVERS: usize = 3;
+pub const MOST_SERVERS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
@@ -65,13 +67,17 @@ pub fn server_lines(servers: &[IpAddr]) -> String {
 
 #[derive(Clone)]
 pub struct Dns {
-    files: Files,
+    files: FileView,
     port: u16,
 }
 
 impl Dns {
-    pub fn new(files: Files, port: u16) -> Dns {
+    pub fn new(files: FileView, port: u16) -> Dns {
         Dns { files, port }
+    }
+
+    pub(super) fn reading(&self, files: FileView) -> Dns {
+        Dns::new(files, self.port)
     }
 
     pub fn servers(&self, path: &str) -> Vec<IpAddr> {
@@ -85,8 +91,10 @@ impl Dns {
             return Ok(known);
         }
         let mut answers = Vec::new();
-        for server in self.servers(RESOLV_CONF).into_iter().take(MOST_SERVERS) {
-            match self.ask(server, name).await {
+        let servers = Vec::from_iter(self.servers(RESOLV_CONF).into_iter().take(MOST_SERVERS));
+        for &server in &servers {
+            let limit = if Some(&server) == servers.last() { Duration::MAX } else { FAILOVER_TIMEOUT };
+            match tokio::time::timeout(limit, self.ask(server, name)).await.unwrap_or(Answer::Silent) {
                 Answer::Addresses(addresses) => return Ok(addresses),
                 answer => answers.push((server, answer)),
             }
@@ -116,10 +124,10 @@ impl Dns {
             ResolverConfig::from_parts(None, search.filter_map(|it| it.parse().ok()).collect(), vec![target]);
         let mut builder = Resolver::builder_with_config(config, TokioRuntimeProvider::default());
         let options = builder.options_mut();
-        (options.timeout, options.attempts, options.cache_size) = (PATIENCE, 0, 1);
+        (options.timeout, options.attempts, options.cache_size) = (QUERY_TIMEOUT, 0, 1);
         (options.use_hosts_file, options.ip_strategy) = (ResolveHosts::Never, LookupIpStrategy::Ipv4AndIpv6);
         let lookup = async { builder.build()?.lookup_ip(name).await };
-        match tokio::time::timeout(2 * PATIENCE, lookup).await {
+        match tokio::time::timeout(2 * QUERY_TIMEOUT, lookup).await {
             Ok(Ok(found)) => Answer::Addresses(found.iter().collect()),
             Ok(Err(NetError::Dns(DnsError::NoRecordsFound(_)))) => Answer::Denied,
             Ok(Err(NetError::Dns(DnsError::ResponseCode(code)))) => {

@@ -50,7 +50,7 @@ impl Scratch {
         let host = Host {
             systemd: fake.clone(),
             network: fake.clone(),
-            dns: Dns::new(files.clone(), 1),
+            dns: Dns::new((*files).clone(), 1),
             space: |_, _| None,
             files,
         };
@@ -94,6 +94,35 @@ impl Scratch {
             ..Unit::default()
         };
         self.fake.units.borrow_mut().insert(name.to_owned(), unit);
+    }
+
+    /// Every file and link below `dir`, with its mode and content.
+    pub fn tree(&self, dir: &str) -> BTreeMap<String, String> {
+        let files = &self.host.files;
+        let (mut left, mut found) = (files.list(dir), BTreeMap::new());
+        while let Some(path) = left.pop() {
+            match files.entry(&path).read_link() {
+                Ok(target) => drop(found.insert(path, target.display().to_string())),
+                Err(_) if files.entry(&path).is_dir() => left.extend(files.list(&path)),
+                Err(_) => drop(
+                    found
+                        .insert(path.clone(), format!("{:o} {:?}", self.mode(&path), files.read(&path).ok())),
+                ),
+            }
+        }
+        found
+    }
+
+    /// Answers on a runtime's socket, as long as the test runs.
+    pub fn runtime(&self, socket: &str) {
+        self.host.files.create_dir(socket.rsplit_once('/').unwrap().0, 0o755).unwrap();
+        let listener = tokio::net::UnixListener::bind(self.host.files.locate(socket)).unwrap();
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                let _ = tokio::io::AsyncReadExt::read(&mut stream, &mut [0; 64]).await;
+                let _ = tokio::io::AsyncWriteExt::write(&mut stream, &[0]).await;
+            }
+        });
     }
 
     pub fn requests(&self) -> Vec<String> {
@@ -150,6 +179,10 @@ impl Systemd for Fake {
 
     async fn set_link_dns(&self, link: u32, servers: &[IpAddr]) -> Result<(), HostError> {
         self.record(format!("dns {servers:?} on {link}"))
+    }
+
+    async fn revert_link_dns(&self, link: u32) -> Result<(), HostError> {
+        self.record(format!("revert dns on {link}"))
     }
 
     async fn reload_networkd(&self) -> Result<(), HostError> {

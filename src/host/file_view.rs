@@ -13,7 +13,7 @@ use nix::fcntl::OFlag;
 
 use super::HostError;
 
-pub const LARGEST_READ: usize = 8 << 20;
+const LARGEST_READ: usize = 8 << 20;
 const MOST_LINKS: usize = 40;
 
 /// `None` stands for a removal.
@@ -27,7 +27,7 @@ pub struct FileView {
 }
 
 impl FileView {
-    pub(super) fn new(root: PathBuf) -> FileView {
+    pub fn new(root: PathBuf) -> FileView {
         FileView { root, planned: Arc::default() }
     }
 
@@ -36,7 +36,7 @@ impl FileView {
     }
 
     /// A view whose further plans this one does not see.
-    pub fn fork(&self) -> FileView {
+    pub(super) fn fork(&self) -> FileView {
         FileView { root: self.root.clone(), planned: Arc::new(self.planned().clone().into()) }
     }
 
@@ -57,6 +57,10 @@ impl FileView {
             .filter(|(_, content)| content.is_some())
             .filter_map(|(path, _)| name(path))
             .collect()
+    }
+
+    pub fn is_planned(&self, path: &str) -> bool {
+        self.plan_for(&self.locate(path)).is_some()
     }
 
     pub fn modified(&self, path: &str) -> Option<SystemTime> {

@@ -29,6 +29,11 @@ impl Files {
         Files(FileView::new(root))
     }
 
+    /// The same files, with plans of their own.
+    pub fn fork(&self) -> Files {
+        Files(self.0.fork())
+    }
+
     /// Does work that may wait for the disk on a passing thread, since the daemon has only the one.
     pub async fn off_thread<T: Send + 'static>(
         &self,
@@ -81,23 +86,26 @@ impl Files {
         self.write(path, content, mode)
     }
 
-    /// `rewrite` for a text file in any ASCII-based encoding. An absent file counts as empty.
-    pub fn edit(&self, path: &str, change: impl FnOnce(&str) -> String) -> Result<bool, HostError> {
-        let bytes = self.read_bytes(path)?.unwrap_or_default();
-        let one_char_per_byte: String = bytes.iter().copied().map(char::from).collect();
-        let edited: Vec<u8> = match str::from_utf8(&bytes) {
-            Ok(text) => change(text).into(),
-            Err(_) => change(&one_char_per_byte).chars().map(|c| u8::try_from(c).unwrap_or(b'?')).collect(),
-        };
-        if edited == bytes { Ok(false) } else { self.rewrite(path, edited, PUBLIC) }
-    }
-
-    /// The first backup is the original. When the slots run out, the last is reused.
-    fn back_up(&self, path: &str, content: &[u8]) -> Result<(), HostError> {
+    /// Returns the backup's path. The first is the original. When the slots run out, the last is reused.
+    pub fn back_up(&self, path: &str, content: &[u8]) -> Result<String, HostError> {
         self.create_dir(STATE_DIR, 0o700)?;
         let slot = |number| format!("{STATE_DIR}/backups{path}.{number}");
         let fits = |&number: &usize| matches!(self.read_bytes(&slot(number)), Ok(old) if old.as_ref().is_none_or(|old| old == content));
-        self.write(&slot((1..MOST_BACKUPS).find(fits).unwrap_or(MOST_BACKUPS)), content, PRIVATE).map(drop)
+        let backup = slot((1..MOST_BACKUPS).find(fits).unwrap_or(MOST_BACKUPS));
+        self.write(&backup, content, PRIVATE).map(|_| backup)
+    }
+
+    pub fn touch(&self, path: &str) -> Result<(), HostError> {
+        self.write(path, "", PUBLIC)?;
+        let now = std::time::SystemTime::now();
+        File::open(self.locate(path))
+            .and_then(|file| file.set_modified(now))
+            .map_err(HostError::file("write", path))
+    }
+
+    pub fn set_mode(&self, path: &str, mode: u32) -> Result<(), HostError> {
+        fs::set_permissions(self.locate(path), Permissions::from_mode(mode))
+            .map_err(HostError::file("set the mode of", path))
     }
 
     /// Writes a kernel setting, which cannot be replaced by a rename.
@@ -125,24 +133,6 @@ impl Files {
 
     pub fn rename(&self, from: &str, to: &str) -> Result<(), HostError> {
         move_tree(&self.entry(from), &self.entry(to)).map_err(HostError::file("move", from))
-    }
-
-    /// Moves those of `paths` that exist into a new directory, and returns it.
-    pub fn move_aside(&self, paths: &[String], label: &str) -> Result<String, HostError> {
-        self.create_dir(STATE_DIR, 0o700)?;
-        let numbered = (2..).map(|number| format!("{}.{number}", Self::aside(label)));
-        let dir = std::iter::once(Self::aside(label))
-            .chain(numbered)
-            .find(|dir| !self.exists(dir))
-            .unwrap_or_default();
-        for path in paths.iter().filter(|path| self.entry(path).symlink_metadata().is_ok()) {
-            self.rename(path, &format!("{dir}{path}"))?;
-        }
-        Ok(dir)
-    }
-
-    pub fn aside(label: &str) -> String {
-        format!("{STATE_DIR}/aside/{label}")
     }
 
     /// Makes durable what other programs wrote to the file system that holds `path`.
@@ -246,12 +236,12 @@ mod tests {
     use crate::host::fake::Scratch;
 
     #[test]
-    fn an_edit_keeps_link_mode_foreign_bytes_and_a_backup() {
+    fn a_rewrite_keeps_link_mode_and_a_backup() {
         let scratch = Scratch::new();
         let files = &scratch.host.files;
         files.write("/data/hosts", b"# caf\xe9\n", 0o640).unwrap();
         files.symlink("/data/hosts", "/etc/hosts").unwrap();
-        assert!(files.edit("/etc/hosts", |text| format!("{text}new\n")).unwrap());
+        assert!(files.rewrite("/etc/hosts", b"# caf\xe9\nnew\n", PUBLIC).unwrap());
         assert!(files.entry("/etc/hosts").is_symlink());
         assert_eq!(files.read_bytes("/data/hosts").unwrap().unwrap(), b"# caf\xe9\nnew\n");
         assert_eq!(scratch.mode("/data/hosts"), 0o640);
@@ -259,7 +249,6 @@ mod tests {
             files.read_bytes("/var/lib/joinagent/backups/etc/hosts.1").unwrap().unwrap(),
             b"# caf\xe9\n"
         );
-        assert!(!files.edit("/etc/hosts", str::to_owned).unwrap());
     }
 
     #[test]
@@ -299,18 +288,6 @@ mod tests {
         files.symlink("../../../../../../etc", "/escape").unwrap();
         assert_eq!(files.locate("/escape/../../passwd"), files.locate("/passwd"));
         assert!(files.locate("/escape/passwd").starts_with(files.locate("/")));
-    }
-
-    #[test]
-    fn moving_aside_twice_keeps_both() {
-        let scratch = Scratch::new();
-        for content in ["first", "second"] {
-            scratch.write("/etc/a", content);
-            let dir =
-                scratch.host.files.move_aside(&["/etc/a".to_owned(), "/absent".to_owned()], "old").unwrap();
-            assert_eq!(scratch.read(&format!("{dir}/etc/a")), content);
-        }
-        assert_eq!(scratch.read("/var/lib/joinagent/aside/old/etc/a"), "first");
     }
 
     #[test]

@@ -4,16 +4,12 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-use super::{FileView, Files, HostError};
+use super::{FileView, HostError};
 
-const HOST_NAME: &str = "/proc/sys/kernel/hostname";
+pub const HOST_NAME: &str = "/proc/sys/kernel/hostname";
 
 pub fn host_name(files: &FileView) -> String {
     files.peek(HOST_NAME).unwrap_or_else(|| "(none)".to_owned())
-}
-
-pub fn set_host_name(files: &Files, name: &str) -> Result<(), HostError> {
-    files.poke(HOST_NAME, name)
 }
 
 pub fn boot_id(files: &FileView) -> String {

@@ -20,7 +20,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub use file_view::{FileView, LARGEST_READ};
+pub use file_view::FileView;
 pub use files::{Files, PRIVATE, PUBLIC};
 
 pub const RUN_DIR: &str = "/run/joinagent";
@@ -70,9 +70,15 @@ impl Host {
         Host {
             systemd: Rc::new(systemd::Bus::new(is_live)),
             network: Rc::new(network::Netlink { is_live }),
-            dns: dns::Dns::new(files.clone(), 53),
+            dns: dns::Dns::new((*files).clone(), 53),
             space: mounts::space,
             files,
         }
+    }
+
+    /// The same machine, for a dry run: what is planned on its files shows nowhere else.
+    pub fn fork(&self) -> Host {
+        let files = self.files.fork();
+        Host { dns: self.dns.reading((*files).clone()), files, ..self.clone() }
     }
 }

@@ -1,19 +1,20 @@
 //! systemd and its sister services, over D-Bus.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures_util::stream::{LocalBoxStream, select_all};
 use futures_util::{FutureExt, StreamExt};
-use zbus::{Connection, DynamicType, MatchRule, Message, MessageStream, OwnedObjectPath, OwnedVariant};
+use zbus::{Connection, MatchRule, MessageStream, OwnedObjectPath, OwnedVariant};
 
 use super::HostError;
 
-const CALL_LIMIT: Duration = Duration::from_secs(25);
-const LOOK_ANYWAY: Duration = Duration::from_secs(2);
+/// resolved refuses links that networkd manages; networkd passes the setting on.
+const LINK_BUSY: &str = "org.freedesktop.resolve1.LinkBusy";
+const CALL_TIMEOUT: Duration = Duration::from_secs(25);
+const RESYNC_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unit {
@@ -86,6 +87,8 @@ pub trait Systemd {
     async fn changes(&self, names: &[&str]) -> Result<LocalBoxStream<'static, ()>, HostError>;
     /// Sets a link's resolvers in systemd-resolved, which keeps running.
     async fn set_link_dns(&self, link: u32, servers: &[IpAddr]) -> Result<(), HostError>;
+    /// Gives a link back the resolvers that its own configuration or DHCP names.
+    async fn revert_link_dns(&self, link: u32) -> Result<(), HostError>;
     /// Has systemd-networkd reread its files.
     async fn reload_networkd(&self) -> Result<(), HostError>;
     /// Has NetworkManager reread its resolver settings, and nothing else.
@@ -125,8 +128,8 @@ pub struct UnitWatch(Option<LocalBoxStream<'static, ()>>);
 impl UnitWatch {
     /// Returns when the unit may have changed. The bus can lose a signal, or go away.
     pub async fn next(&mut self) {
-        let Some(changes) = &mut self.0 else { return tokio::time::sleep(LOOK_ANYWAY / 4).await };
-        if let Ok(None) = tokio::time::timeout(LOOK_ANYWAY, changes.next()).await {
+        let Some(changes) = &mut self.0 else { return tokio::time::sleep(RESYNC_PERIOD / 4).await };
+        if let Ok(None) = tokio::time::timeout(RESYNC_PERIOD, changes.next()).await {
             self.0 = None;
             return;
         }
@@ -135,44 +138,114 @@ impl UnitWatch {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Service {
-    name: &'static str,
-    path: &'static str,
-    interface: &'static str,
+/// Each is the kind of change, a link and its target.
+type UnitFileChanges = Vec<(String, String, String)>;
+/// Each is an address family and an address.
+type DnsServers = [(i32, Vec<u8>)];
+
+#[zbus::proxy(
+    interface = "org.freedesktop.systemd1.Manager",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1"
+)]
+trait Manager {
+    fn get_unit(&self, name: &str) -> zbus::Result<OwnedObjectPath>;
+    fn start_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn restart_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn reload_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn reset_failed_unit(&self, name: &str) -> zbus::Result<()>;
+    fn enable_unit_files(
+        &self,
+        names: &[&str],
+        runtime: bool,
+        force: bool,
+    ) -> zbus::Result<(bool, UnitFileChanges)>;
+    fn disable_unit_files(&self, names: &[&str], runtime: bool) -> zbus::Result<UnitFileChanges>;
+    fn reload(&self) -> zbus::Result<()>;
+    fn subscribe(&self) -> zbus::Result<()>;
 }
 
-macro_rules! manager {
-    ($name:literal) => {
-        Service {
-            name: concat!("org.freedesktop.", $name),
-            path: concat!("/org/freedesktop/", $name),
-            interface: concat!("org.freedesktop.", $name, ".Manager"),
-        }
-    };
+/// A proxy's own properties are cached, which costs a `GetAll` and a subscription for each object.
+#[zbus::proxy(interface = "org.freedesktop.DBus.Properties", default_service = "org.freedesktop.systemd1")]
+trait Properties {
+    fn get(&self, interface: &str, name: &str) -> zbus::Result<OwnedVariant>;
+    fn get_all(&self, interface: &str) -> zbus::Result<UnitProperties>;
 }
 
-const SYSTEMD: Service = manager!("systemd1");
-const RESOLVED: Service = manager!("resolve1");
-const NETWORKD: Service = manager!("network1");
-const NETWORK_MANAGER: Service =
-    Service { interface: "org.freedesktop.NetworkManager", ..manager!("NetworkManager") };
-const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
+#[derive(zbus::DeserializeDict, zbus::Type)]
+#[zbus(signature = "a{sv}", rename_all = "PascalCase")]
+struct UnitProperties {
+    load_state: String,
+    active_state: String,
+    sub_state: String,
+    unit_file_state: String,
+    can_reload: bool,
+    inactive_exit_timestamp: u64,
+    job: (u32, OwnedObjectPath),
+}
+
+#[zbus::proxy(
+    interface = "org.freedesktop.resolve1.Manager",
+    default_service = "org.freedesktop.resolve1",
+    default_path = "/org/freedesktop/resolve1"
+)]
+trait Resolved {
+    #[zbus(name = "SetLinkDNS")]
+    fn set_link_dns(&self, link: i32, servers: &DnsServers) -> zbus::Result<()>;
+    fn revert_link(&self, link: i32) -> zbus::Result<()>;
+    fn flush_caches(&self) -> zbus::Result<()>;
+}
+
+#[zbus::proxy(
+    interface = "org.freedesktop.network1.Manager",
+    default_service = "org.freedesktop.network1",
+    default_path = "/org/freedesktop/network1"
+)]
+trait Networkd {
+    #[zbus(name = "SetLinkDNS")]
+    fn set_link_dns(&self, link: i32, servers: &DnsServers) -> zbus::Result<()>;
+    #[zbus(name = "RevertLinkDNS")]
+    fn revert_link_dns(&self, link: i32) -> zbus::Result<()>;
+    fn reload(&self) -> zbus::Result<()>;
+}
+
+#[zbus::proxy(interface = "org.freedesktop.NetworkManager", assume_defaults = true)]
+trait NetworkManager {
+    fn reload(&self, flags: u32) -> zbus::Result<()>;
+}
 
 pub struct Bus {
     is_live: bool,
     connection: RefCell<Option<Connection>>,
 }
 
-fn failure<E: ToString>(action: &str) -> impl FnOnce(E) -> HostError {
-    move |cause| HostError::Bus { action: action.to_owned(), cause: cause.to_string() }
+fn failure(action: &str, cause: impl ToString) -> HostError {
+    HostError::Bus { action: action.to_owned(), cause: cause.to_string() }
+}
+
+async fn bounded<T>(action: &str, calls: impl Future<Output = zbus::Result<T>>) -> Result<T, HostError> {
+    let answer = tokio::time::timeout(CALL_TIMEOUT, calls).await.map_err(|_| failure(action, "timed out"))?;
+    answer.map_err(|error| failure(action, error))
+}
+
+fn is_named(error: &zbus::Error, wanted: &str) -> bool {
+    matches!(error, zbus::Error::MethodError(name, ..) if name.as_str() == wanted)
+}
+
+async fn property<T>(bus: &Connection, path: &str, interface: &str, name: &str) -> zbus::Result<T>
+where
+    T: TryFrom<OwnedVariant, Error: Into<zbus::Error>>,
+{
+    let interface = format!("org.freedesktop.systemd1.{interface}");
+    PropertiesProxy::new(bus, path).await?.get(&interface, name).await?.try_into().map_err(Into::into)
 }
 
 fn unit_path(name: &str) -> String {
     let escape = |byte: u8| {
         if byte.is_ascii_alphanumeric() { char::from(byte).to_string() } else { format!("_{byte:02x}") }
     };
-    format!("{}/unit/{}", SYSTEMD.path, name.bytes().map(escape).collect::<String>())
+    format!("/org/freedesktop/systemd1/unit/{}", name.bytes().map(escape).collect::<String>())
 }
 
 impl Bus {
@@ -183,147 +256,111 @@ impl Bus {
     /// Connects on first use, and again after the bus has restarted.
     async fn connection(&self) -> Result<Connection, HostError> {
         if !self.is_live {
-            return Err(failure("reach systemd")("this is not the running system's root"));
+            return Err(failure("reach systemd", "this is not the running system's root"));
         }
         if let Some(open) = self.connection.borrow().clone().filter(|connection| !connection.is_closed()) {
             return Ok(open);
         }
-        let connecting = zbus::connection::Builder::system().method_timeout(CALL_LIMIT).build();
-        let connection =
-            tokio::time::timeout(CALL_LIMIT, connecting).await.map_err(failure("reach systemd"))?;
-        Ok(self.connection.borrow_mut().insert(connection.map_err(failure("reach systemd"))?).clone())
+        let connection = bounded("reach systemd", Connection::system()).await?;
+        Ok(self.connection.borrow_mut().insert(connection).clone())
     }
 
-    async fn call_at(
+    async fn call<T>(
         &self,
-        to: Service,
-        path: &str,
-        method: &str,
-        body: &(impl serde::Serialize + DynamicType),
-    ) -> Result<Message, HostError> {
-        let connection = self.connection().await?;
-        let reply = connection.call_method(Some(to.name), path, Some(to.interface), method, body).await;
-        reply.map_err(failure(&format!("call {method}")))
-    }
-
-    async fn call(
-        &self,
-        to: Service,
-        method: &str,
-        body: &(impl serde::Serialize + DynamicType),
-    ) -> Result<(), HostError> {
-        self.call_at(to, to.path, method, body).await.map(drop)
-    }
-
-    async fn property<T: TryFrom<OwnedVariant>>(
-        &self,
-        path: &str,
-        interface: &str,
-        name: &str,
+        action: &str,
+        calls: impl AsyncFnOnce(&Connection) -> zbus::Result<T>,
     ) -> Result<T, HostError> {
-        let interface = format!("{}.{interface}", SYSTEMD.name);
-        let reply = self
-            .call_at(Service { interface: PROPERTIES, ..SYSTEMD }, path, "Get", &(interface, name))
-            .await?;
-        let value: OwnedVariant = reply.body().deserialize().map_err(failure("read a property"))?;
-        T::try_from(value).map_err(|_| failure("read a property")(format!("{name} has an unexpected type")))
+        bounded(action, calls(&self.connection().await?)).await
     }
 }
 
 #[async_trait(?Send)]
 impl Systemd for Bus {
     async fn unit(&self, name: &str) -> Result<Unit, HostError> {
-        let path = unit_path(name);
-        // One call, so that the states belong to one moment.
-        let getting = Service { interface: PROPERTIES, ..SYSTEMD };
-        let reply = self.call_at(getting, &path, "GetAll", &("org.freedesktop.systemd1.Unit",)).await?;
-        let mut all: HashMap<String, OwnedVariant> =
-            reply.body().deserialize().map_err(failure("read a unit"))?;
-        let job = all.remove("Job").and_then(|job| <(u32, OwnedObjectPath)>::try_from(job).ok());
-        let can_reload =
-            all.remove("CanReload").and_then(|value| bool::try_from(value).ok()).unwrap_or_default();
-        let started = all.remove("InactiveExitTimestamp").and_then(|value| u64::try_from(value).ok());
-        let mut text =
-            |key: &str| all.remove(key).and_then(|value| String::try_from(value).ok()).unwrap_or_default();
-        let mut unit = Unit {
-            is_loaded: text("LoadState") == "loaded",
-            active: text("ActiveState"),
-            sub: text("SubState"),
-            file_state: text("UnitFileState"),
-            can_reload,
-            started: started
-                .filter(|&it| it > 0)
-                .and_then(|it| SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(it))),
-            has_job: job.is_some_and(|(id, _)| id != 0),
-            ..Unit::default()
-        };
-        if unit.is_loaded && name.ends_with(".service") {
-            unit.restarts = self.property(&path, "Service", "NRestarts").await?;
-            unit.environment = self.property(&path, "Service", "Environment").await?;
-        }
-        Ok(unit)
+        self.call(&format!("read {name}"), async |bus| {
+            // One call, so that the states belong to one moment.
+            let path = unit_path(name);
+            let all =
+                PropertiesProxy::new(bus, &*path).await?.get_all("org.freedesktop.systemd1.Unit").await?;
+            let started = Some(Duration::from_micros(all.inactive_exit_timestamp)).filter(|it| !it.is_zero());
+            let mut unit = Unit {
+                is_loaded: all.load_state == "loaded",
+                active: all.active_state,
+                sub: all.sub_state,
+                file_state: all.unit_file_state,
+                can_reload: all.can_reload,
+                started: started.and_then(|it| SystemTime::UNIX_EPOCH.checked_add(it)),
+                has_job: all.job.0 != 0,
+                ..Unit::default()
+            };
+            if unit.is_loaded && name.ends_with(".service") {
+                unit.restarts = property(bus, &path, "Service", "NRestarts").await?;
+                unit.environment = property(bus, &path, "Service", "Environment").await?;
+            }
+            Ok(unit)
+        })
+        .await
     }
 
     async fn has_job(&self, name: &str) -> Result<bool, HostError> {
-        match self.call(SYSTEMD, "GetUnit", &(name,)).await {
-            Err(HostError::Bus { cause, .. }) if cause.contains("NoSuchUnit") => return Ok(false),
-            result => result?,
-        }
-        let (id, _): (u32, OwnedObjectPath) = self.property(&unit_path(name), "Unit", "Job").await?;
-        Ok(id != 0)
+        self.call(&format!("read {name}"), async |bus| {
+            let path = match ManagerProxy::new(bus).await?.get_unit(name).await {
+                Err(error) if is_named(&error, "org.freedesktop.systemd1.NoSuchUnit") => return Ok(false),
+                path => path?,
+            };
+            Ok(property::<(u32, OwnedObjectPath)>(bus, &path, "Unit", "Job").await?.0 != 0)
+        })
+        .await
     }
 
     async fn ask(&self, verb: Verb, name: &str) -> Result<(), HostError> {
-        let result = match verb {
-            Verb::Start | Verb::Stop | Verb::Restart | Verb::Reload => {
-                self.call(SYSTEMD, &format!("{verb:?}Unit"), &(name, "replace")).await
+        let action = format!("{} {name}", format!("{verb:?}").to_lowercase());
+        let asked = self.call(&action, async |bus| {
+            let manager = ManagerProxy::new(bus).await?;
+            match verb {
+                Verb::Start => manager.start_unit(name, "replace").await.map(drop),
+                Verb::Stop => manager.stop_unit(name, "replace").await.map(drop),
+                Verb::Restart => manager.restart_unit(name, "replace").await.map(drop),
+                Verb::Reload => manager.reload_unit(name, "replace").await.map(drop),
+                Verb::ResetFailed => manager.reset_failed_unit(name).await,
+                Verb::Enable => manager.enable_unit_files(&[name], false, false).await.map(drop),
+                Verb::Disable => manager.disable_unit_files(&[name], false).await.map(drop),
             }
-            // A unit that systemd has unloaded has nothing to reset.
-            Verb::ResetFailed => self.call(SYSTEMD, "ResetFailedUnit", &(name,)).await.or(Ok(())),
-            Verb::Enable => self.call(SYSTEMD, "EnableUnitFiles", &(vec![name], false, false)).await,
-            Verb::Disable => self.call(SYSTEMD, "DisableUnitFiles", &(vec![name], false)).await,
-        };
-        result.map_err(|error| match error {
-            HostError::Bus { cause, .. } => {
-                failure(&format!("{} {name}", format!("{verb:?}").to_lowercase()))(cause)
-            }
-            other => other,
-        })
+        });
+        // A unit that systemd has unloaded has nothing to reset.
+        asked.await.or_else(|error| if verb == Verb::ResetFailed { Ok(()) } else { Err(error) })
     }
 
     async fn reload(&self) -> Result<(), HostError> {
-        self.call(SYSTEMD, "Reload", &()).await
+        self.call("reload systemd", async |bus| ManagerProxy::new(bus).await?.reload().await).await
     }
 
     async fn environment(&self) -> Result<Vec<String>, HostError> {
-        self.property(SYSTEMD.path, "Manager", "Environment").await
+        self.call("read systemd's environment", async |bus| {
+            property(bus, "/org/freedesktop/systemd1", "Manager", "Environment").await
+        })
+        .await
     }
 
     async fn changes(&self, names: &[&str]) -> Result<LocalBoxStream<'static, ()>, HostError> {
-        let connection = self.connection().await?;
-        let mut streams = Vec::new();
-        for name in names {
-            let path = unit_path(name);
-            let rule = MatchRule::builder()
-                .msg_type(zbus::message::Type::Signal)
-                .interface(PROPERTIES)
-                .path(path.as_str());
-            let stream = MessageStream::for_match_rule(
-                rule.build().map_err(failure("watch units"))?,
-                &connection,
-                None,
-            )
-            .await;
-            streams.push(stream.map_err(failure("watch units"))?);
-        }
-        match self.call(SYSTEMD, "Subscribe", &()).await {
-            Err(HostError::Bus { cause, .. }) if cause.contains("AlreadySubscribed") => {}
-            result => result?,
-        }
-        Ok(select_all(streams)
-            .take_while(|message| std::future::ready(message.is_ok()))
-            .map(drop)
-            .boxed_local())
+        self.call("watch units", async |bus| {
+            let mut streams = Vec::new();
+            for name in names {
+                // A proxy's signal stream would also look up and follow the owner of systemd's name.
+                let path = unit_path(name);
+                let rule = MatchRule::builder().msg_type(zbus::message::Type::Signal).path(&*path);
+                let rule = rule.interface("org.freedesktop.DBus.Properties").build()?;
+                streams.push(MessageStream::for_match_rule(rule, bus, None).await?);
+            }
+            match ManagerProxy::new(bus).await?.subscribe().await {
+                Err(error) if !is_named(&error, "org.freedesktop.systemd1.AlreadySubscribed") => Err(error),
+                _ => Ok(select_all(streams)
+                    .take_while(|it| std::future::ready(it.is_ok()))
+                    .map(drop)
+                    .boxed_local()),
+            }
+        })
+        .await
     }
 
     async fn set_link_dns(&self, link: u32, servers: &[IpAddr]) -> Result<(), HostError> {
@@ -331,23 +368,43 @@ impl Systemd for Bus {
             IpAddr::V4(v4) => (nix::libc::AF_INET, v4.octets().to_vec()),
             IpAddr::V6(v6) => (nix::libc::AF_INET6, v6.octets().to_vec()),
         };
-        let servers = (link.cast_signed(), servers.iter().map(encode).collect::<Vec<_>>());
-        // resolved refuses links that networkd manages; networkd passes the setting on.
-        match self.call(RESOLVED, "SetLinkDNS", &servers).await {
-            Err(HostError::Bus { cause, .. }) if cause.contains("LinkBusy") => {
-                self.call(NETWORKD, "SetLinkDNS", &servers).await?
+        let (link, servers) = (link.cast_signed(), servers.iter().map(encode).collect::<Vec<_>>());
+        self.call("set a link's resolvers", async |bus| {
+            let resolved = ResolvedProxy::new(bus).await?;
+            match resolved.set_link_dns(link, &servers).await {
+                Err(error) if is_named(&error, LINK_BUSY) => {
+                    NetworkdProxy::new(bus).await?.set_link_dns(link, &servers).await?;
+                }
+                result => result?,
             }
-            result => result?,
-        }
-        self.call(RESOLVED, "FlushCaches", &()).await
+            resolved.flush_caches().await
+        })
+        .await
+    }
+
+    async fn revert_link_dns(&self, link: u32) -> Result<(), HostError> {
+        self.call("revert a link's resolvers", async |bus| {
+            let resolved = ResolvedProxy::new(bus).await?;
+            match resolved.revert_link(link.cast_signed()).await {
+                Err(error) if is_named(&error, LINK_BUSY) => {
+                    NetworkdProxy::new(bus).await?.revert_link_dns(link.cast_signed()).await?;
+                }
+                result => result?,
+            }
+            resolved.flush_caches().await
+        })
+        .await
     }
 
     async fn reload_networkd(&self) -> Result<(), HostError> {
-        self.call(NETWORKD, "Reload", &()).await
+        self.call("reload systemd-networkd", async |bus| NetworkdProxy::new(bus).await?.reload().await).await
     }
 
     async fn reload_network_manager_dns(&self) -> Result<(), HostError> {
         const CONFIGURATION_AND_DNS: u32 = 0x1 | 0x2;
-        self.call(NETWORK_MANAGER, "Reload", &(CONFIGURATION_AND_DNS,)).await
+        self.call("reload NetworkManager", async |bus| {
+            NetworkManagerProxy::new(bus).await?.reload(CONFIGURATION_AND_DNS).await
+        })
+        .await
     }
 }

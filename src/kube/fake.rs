@@ -166,3 +166,15 @@ async fn send(mut stream: impl AsyncWrite + Unpin, reply: Reply) -> std::io::Res
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes.as_ref()))
 }
+
+impl Authority {
+    /// A kubelet's, for the Node `name` at `server`.
+    pub fn kubeconfig(&self, name: &str, server: &Server) -> String {
+        use base64::prelude::{BASE64_STANDARD, Engine};
+        let (own, data) =
+            (self.issue(&format!("system:node:{name}")), |pem: String| BASE64_STANDARD.encode(pem));
+        let cluster = serde_json::json!({"server": format!("https://{}", server.address), "certificate-authority-data": data(self.pem())});
+        let user = serde_json::json!({"client-certificate-data": data(own.certificate.pem()), "client-key-data": data(own.key.serialize_pem())});
+        serde_json::json!({"clusters": [{"cluster": cluster}], "users": [{"user": user}]}).to_string()
+    }
+}

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::seed::NAME_KEYS;
 use super::{candidates, user_data};
-use crate::bootstrap::naming::Candidate;
 use crate::config::LARGEST_FILE;
 use crate::host::{FileView, Host};
+use crate::lifecycle::naming::Candidate;
 
 const RUN_DIR: &str = "/run/cloud-init";
 /// A link to the directory of the instance that cloud-init saw last.

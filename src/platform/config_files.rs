@@ -81,6 +81,14 @@ fn layer(files: &FileView, path: &str) -> Result<Option<Layer>, ConfigError> {
     if path == TOKEN_CREDENTIAL {
         return Ok(Some(Layer { name: path.to_owned(), text: format!("cluster: {{token_file: '{path}'}}") }));
     }
+    if path == JOIN_LAYER {
+        let saved = crate::state::read::<serde_json::Map<_, _>>(files, path, "");
+        let saved = saved.map_err(|fault| ConfigError::new(None, None, fault.summary))?;
+        return Ok(saved.map(|mut keys| {
+            keys.remove("format");
+            Layer { name: path.to_owned(), text: serde_json::Value::from(keys).to_string() }
+        }));
+    }
     let bytes =
         files.read_up_to(path, LARGEST_FILE + 1).map_err(|error| ConfigError::new(None, None, error))?;
     bytes.map(|bytes| Layer::decode(path, &bytes)).transpose()

@@ -1,15 +1,14 @@
 //! Writes the files that user-data brings, once for each machine and content.
 
 use std::collections::BTreeMap;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::user_data::{File, OWN_DIR};
-use crate::bootstrap::identity::MachineIdentity;
-use crate::host::{Files, HostError, PRIVATE, STATE_DIR};
+use crate::host::{Files, HostError, PRIVATE};
+use crate::lifecycle::identity::MachineIdentity;
+use crate::state;
 
 const RECORD: &str = "/var/lib/joinagent/delivered.json";
 
@@ -22,10 +21,9 @@ struct Record {
 
 /// Gives a note for each file that was refused.
 pub fn deliver(files: &Files, wanted: &[File], is_joined: bool) -> Result<Vec<String>, HostError> {
-    files.create_dir(STATE_DIR, 0o700)?;
     let machine = super::identity(files);
     // Without a record the files are written again, and any edit is kept as a backup.
-    let earlier = files.peek(RECORD).and_then(|text| serde_json::from_str::<Record>(&text).ok());
+    let earlier = state::read::<Record>(files, RECORD, "").ok().flatten();
     let own = earlier.filter(|it| it.machine == machine || it.machine.matches(&machine));
     // cloud-init brought them, and has been turned off since.
     let came_another_way = is_joined && own.is_none() && files.exists("/var/lib/cloud/instance");
@@ -45,7 +43,7 @@ pub fn deliver(files: &Files, wanted: &[File], is_joined: bool) -> Result<Vec<St
         }
         record.files.insert(file.path.clone(), mark);
     }
-    files.write(RECORD, serde_json::json!(record).to_string(), PRIVATE)?;
+    state::write(files, RECORD, &state::text(&record))?;
     Ok(notes)
 }
 
@@ -57,8 +55,7 @@ fn write(files: &Files, file: &File) -> Result<(), HostError> {
         content.extend(&file.content);
     }
     files.rewrite(&file.path, content, PRIVATE)?;
-    std::fs::set_permissions(files.locate(&file.path), Permissions::from_mode(file.mode))
-        .map_err(|source| HostError::File { action: "set the mode of", path: file.path.clone(), source })
+    files.set_mode(&file.path, file.mode)
 }
 
 #[cfg(test)]
@@ -83,5 +80,6 @@ mod tests {
         let file = File { path: path.to_owned(), content: "first".into(), mode: 0o600, is_appended: false };
         deliver(&scratch.host.files, &[file], false).unwrap();
         assert_eq!(scratch.read(path), "edited");
+        assert!(scratch.read(RECORD).contains("\"format\": 1"));
     }
 }

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::seed::{Seed, SeedError};
 use super::{candidates, delivery, drive, guestinfo};
-use crate::bootstrap::naming::Candidate;
 use crate::faults::{Code, Fault};
 use crate::host::{FileView, Files, HostError, PRIVATE, PUBLIC, vmware};
+use crate::lifecycle::naming::Candidate;
 
 const DIR: &str = "/run/joinagent/platform";
 pub const PRIVATE_DIR: &str = "/run/joinagent/platform/private";

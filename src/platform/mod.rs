@@ -16,8 +16,8 @@ use std::net::IpAddr;
 
 pub use smbios::{identity, provider_id};
 
-use crate::bootstrap::naming::Candidate;
 use crate::host::{FileView, kernel};
+use crate::lifecycle::naming::Candidate;
 
 /// The names that the platform gives this machine, in order of precedence.
 pub fn names(files: &FileView) -> Vec<Candidate> {

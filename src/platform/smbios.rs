@@ -1,8 +1,8 @@
 //! What the hypervisor wrote into the VM's firmware tables.
 
-use crate::bootstrap::identity::MachineIdentity;
-use crate::bootstrap::naming::Candidate;
 use crate::host::{FileView, kernel};
+use crate::lifecycle::identity::MachineIdentity;
+use crate::lifecycle::naming::Candidate;
 
 pub fn identity(files: &FileView) -> MachineIdentity {
     MachineIdentity::new(kernel::dmi(files, "product_uuid").as_deref(), kernel::permanent_macs(files))

@@ -7,7 +7,12 @@ use crate::status::Snapshot;
 pub const PATH: &str = "/run/joinagent/status.json";
 
 pub(super) fn publish(update: &Update<'_>) -> Result<(), HostError> {
-    update.files.write(PATH, update.snapshot.to_json(), PUBLIC).map(drop)
+    // An old status must not pass for the current one.
+    update
+        .files
+        .write(PATH, update.snapshot.to_json(), PUBLIC)
+        .map(drop)
+        .inspect_err(|_| drop(update.files.remove(PATH)))
 }
 
 pub fn read(files: &Files) -> Option<Snapshot> {

@@ -52,8 +52,11 @@ pub fn screen(snapshot: &Snapshot, age: f64, palette: Palette) -> String {
             out += &format!("{}\n", palette.paint(Ink::Dim, format!("  to come:  {}", pending.join(", "))));
         }
     }
-    if !snapshot.repairs.is_empty() {
+    if !snapshot.repairs.is_empty() || !snapshot.setup.is_empty() {
         out += "\n";
+    }
+    if !snapshot.setup.is_empty() {
+        out += &labelled(&palette.paint(Ink::Dim, "set up      "), &snapshot.setup.join("; "));
     }
     for repair in &snapshot.repairs {
         out += &labelled(&palette.paint(Ink::Green, "repaired    "), &repair.to_string());

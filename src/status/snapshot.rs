@@ -97,6 +97,9 @@ pub struct Draft {
     pub faults: Vec<Fault>,
     pub warnings: Vec<Fault>,
     pub repairs: Vec<Repair>,
+    /// Changes that cured no fault: what any node needs, and what was taken back.
+    #[serde(default)]
+    pub setup: Vec<String>,
 }
 
 impl Draft {
@@ -119,6 +122,7 @@ impl Draft {
             faults: Vec::new(),
             warnings: Vec::new(),
             repairs: Vec::new(),
+            setup: Vec::new(),
         }
     }
 }
@@ -137,8 +141,8 @@ impl From<Draft> for Snapshot {
         for fault in draft.faults.iter_mut().chain(&mut draft.warnings) {
             *fault = safe_fault(fault);
         }
-        for repair in &mut draft.repairs {
-            repair.summary = printable(&repair.summary, 300);
+        for text in draft.repairs.iter_mut().map(|it| &mut it.summary).chain(&mut draft.setup) {
+            *text = printable(text, 300);
         }
         let mut snapshot = Snapshot(draft);
         while snapshot.to_json().len() > LARGEST_DOCUMENT && snapshot.shed() {}
@@ -198,10 +202,11 @@ impl Snapshot {
 
     /// Drops the least useful piece, and says whether there was one.
     fn shed(&mut self) -> bool {
-        let Draft { faults, warnings, repairs, .. } = &mut self.0;
+        let Draft { faults, warnings, repairs, setup, .. } = &mut self.0;
         let wordy =
             warnings.iter_mut().rev().chain(faults.iter_mut().rev()).find(|fault| fault.evidence.len() > 1);
         wordy.map(|fault| fault.evidence.truncate(1)).is_some()
+            || setup.pop().is_some()
             || warnings.pop().is_some()
             || repairs.pop().is_some()
             || (faults.len() > 1 && faults.pop().is_some())
@@ -257,6 +262,7 @@ mod tests {
         let fault = Fault::new(Code::Unknown, text).evidence(text).remedy(text);
         let mut draft = Draft::sample(State::Failed, Stage::Join, vec![fault.clone()]);
         draft.warnings.push(fault);
+        draft.setup.push(text.to_owned());
         draft.repairs.push(Repair::new(Code::SwapEnabled, text));
         (draft.node, draft.detail) = (Some(text.to_owned()), Some(text.to_owned()));
         assert!(!Snapshot::from(draft).to_json().contains(text));

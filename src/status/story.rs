@@ -33,13 +33,14 @@ struct Told {
 pub struct Story {
     previous: Option<Snapshot>,
     repairs: Vec<Repair>,
+    setup: Vec<String>,
     told: Vec<Told>,
 }
 
 impl Story {
-    /// Goes on from an earlier run, which has told these repairs.
-    pub fn after(repairs: Vec<Repair>) -> Story {
-        Story { repairs, ..Story::default() }
+    /// Goes on from an earlier run, which has told these.
+    pub fn after(repairs: Vec<Repair>, setup: Vec<String>) -> Story {
+        Story { repairs, setup, ..Story::default() }
     }
 
     /// What is new in `snapshot`. `now` is any monotonic clock.
@@ -57,6 +58,10 @@ impl Story {
             }
         }
         self.repairs.clone_from(&snapshot.repairs);
+        for step in snapshot.setup.iter().filter(|step| !self.setup.contains(step)) {
+            say(Severity::Progress, snapshot.stage, None, format!("set up: {step}"));
+        }
+        self.setup.clone_from(&snapshot.setup);
         for (index, record) in snapshot.stages.iter().enumerate() {
             let before = previous.as_ref().and_then(|it| it.stages.get(index)).map(|it| it.outcome);
             let name = record.name;

@@ -2,37 +2,41 @@
 
 use std::time::Duration;
 
-use super::{Seal, TemplateError, hold, node_files};
-use crate::bootstrap::identity::MachineIdentity;
-use crate::checks::{self, machine_id};
-use crate::cluster::{self, Job, credentials};
+use super::{TemplateError, node_files};
+use crate::checks;
 use crate::config::{Distribution, Settings};
-use crate::daemon::saved::{Progress, Saved};
+use crate::facts::{Cache, Facts, HeadStart, credentials};
 use crate::faults::Code;
-use crate::host::{Files, Host, PRIVATE, kernel};
+use crate::host::programs::Program;
+use crate::host::{Files, Host, HostError, PRIVATE, PUBLIC, kernel};
+use crate::lifecycle::Lifecycle;
+use crate::lifecycle::identity::MachineIdentity;
 use crate::platform::{self, config_files::Layers};
+use crate::state::notes::{EARLY_REPAIRS, HELD_UNIT};
+use crate::state::saved::Saved;
+use crate::state::{self, machine_id};
 use crate::status::Repair;
 
-const NIC_PATIENCE: Duration = Duration::from_secs(20);
+const NIC_TIMEOUT: Duration = Duration::from_secs(20);
 const NIC_POLL: Duration = Duration::from_millis(100);
 const UDEV_RECORDS: &str = "/run/udev/data";
 /// The boot comes first. Not the lowest priority, since the daemon may come to wait for an answer.
 const HEAD_START_NICENESS: i32 = 10;
-/// For the daemon, which puts them in the status.
-const REPAIRS: &str = "/run/joinagent/early-repairs.json";
 
 /// Returns what it did, a line each.
 pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
     super::require_system(files)?;
     await_identity(files).await;
-    let seal = Seal::load(files).map_err(TemplateError::State)?;
-    if cluster::control_plane_marker(files).is_some() || seal.is_some_and(|seal| seal.is_template(files)) {
+    if matches!(
+        state::lifecycle(files).map_err(TemplateError::State)?,
+        Lifecycle::Template | Lifecycle::ControlPlane
+    ) {
         return Ok(Vec::new());
     }
     let settings = Layers::All.merge(files).map(|merged| merged.settings).ok();
     let mut done = Vec::new();
     if let Some(unit) = unit_with_anothers_credentials(files, &settings.clone().unwrap_or_default())? {
-        hold::place(files, &unit).await?;
+        hold(files, &unit).await?;
         done.push(format!("{unit} is held back: its credentials are another machine's"));
     }
     // Unreadable settings may have turned the repair off.
@@ -41,9 +45,9 @@ pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
     {
         machine_id::replace(files, &kernel::random_hex::<16>()?)?;
         let repair = Repair::new(Code::MachineIdCloned, "made a new machine-id before the network started");
-        files.write(REPAIRS, serde_json::json!([repair]).to_string(), PRIVATE)?;
+        files.write(EARLY_REPAIRS, serde_json::json!([repair]).to_string(), PRIVATE)?;
         // journald keeps the id that it started with, and journalctl looks only under the new one.
-        hold::systemctl(files, &["--no-block", "restart", "systemd-journald.service"]).await?;
+        systemctl(files, &["--no-block", "restart", "systemd-journald.service"]).await?;
         done.push(repair.summary);
     }
     machine_id::record(files)?;
@@ -54,11 +58,16 @@ pub async fn run(files: &Files) -> Result<Vec<String>, TemplateError> {
 pub async fn give_head_start(host: &Host) {
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
     let _ = rustix::process::nice(HEAD_START_NICENESS);
-    let job = Job::new(host, Settings::default(), Distribution::Kubeadm);
-    if job.program("kubeadm").is_some() && credentials::obstacles(&job).is_empty() {
+    let mut facts = Facts::new(host, Settings::default(), Distribution::Kubeadm);
+    facts.cache = Cache::new(Some(HeadStart::Give), Default::default());
+    if facts.program("kubeadm").is_some() && credentials::obstacles(&facts).is_empty() {
         // Niceness counts only within a unit, and everything waits for udev to bring up the network.
         wait_for_nic(|| has_set_up_nic(&host.files)).await;
-        checks::ask_ahead(&job).await;
+        // In the order in which a sealed template's clone needs them. The programs are then in the page cache too.
+        checks::ask_ahead(&facts).await;
+        for program in ["kubeadm", "kubelet"] {
+            let _ = facts.version_of(program).await;
+        }
     }
 }
 
@@ -82,14 +91,23 @@ async fn wait_for_nic(is_there: impl Fn() -> bool) {
             tokio::time::sleep(NIC_POLL).await;
         }
     };
-    let _ = tokio::time::timeout(NIC_PATIENCE, arrival).await;
+    let _ = tokio::time::timeout(NIC_TIMEOUT, arrival).await;
 }
 
-/// Each is given out once.
-pub fn take_repairs(files: &Files) -> Vec<Repair> {
-    let Some(text) = files.peek(REPAIRS) else { return Vec::new() };
-    let _ = files.remove(REPAIRS);
-    serde_json::from_str(&text).unwrap_or_default()
+/// Keeps a node unit from starting in this boot, until the daemon knows whose its credentials are.
+async fn hold(files: &Files, unit: &str) -> Result<(), HostError> {
+    let drop_in = format!(
+        "# Written by joinagent: the credentials on this disk are another machine's. See: joinagent status\n\
+         [Unit]\nConditionPathExists=!{HELD_UNIT}\n"
+    );
+    files.write(HELD_UNIT, unit, PUBLIC)?;
+    files.write(&format!("/run/systemd/system/{unit}.d/joinagent-hold.conf"), drop_in, PUBLIC)?;
+    systemctl(files, &["daemon-reload"]).await
+}
+
+/// D-Bus is not up this early, and `systemctl` has a socket of its own to systemd.
+async fn systemctl(files: &Files, arguments: &[&str]) -> Result<(), HostError> {
+    Program::new(files, "systemctl", arguments)?.stdout().await.map(drop)
 }
 
 fn unit_with_anothers_credentials(
@@ -97,7 +115,7 @@ fn unit_with_anothers_credentials(
     settings: &Settings,
 ) -> Result<Option<String>, TemplateError> {
     let layouts = node_files::layouts(files, settings);
-    let has_begun = |saved: &Saved| saved.progress >= Progress::Joining;
+    let has_begun = |saved: &Saved| saved.lifecycle().has_started();
     let known =
         Saved::load(files).map_err(TemplateError::State)?.filter(has_begun).and_then(|it| it.node_name());
     // The parent may have been joined by other means. Saved, that outlasts this boot.

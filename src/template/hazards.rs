@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use super::units::{self, AGENT, EARLY};
 use super::{guest_agent, node_files};
-use crate::checks::{CLOUD_INIT_DROP_IN, machine_id};
-use crate::cluster;
+use crate::checks::CLOUD_INIT_DROP_IN;
 use crate::config::{self, Distribution, Layer, Settings};
+use crate::distro;
 use crate::host::{Files, programs};
 use crate::platform::config_files::Layers;
 use crate::platform::user_data::is_true;
+use crate::state::machine_id;
 
 /// All that Proxmox puts in the user-data that it makes anew for each VM.
 const GENERATED_KEYS: [&str; 11] = [
@@ -168,7 +169,7 @@ fn expiring_token(files: &Files, settings: &Settings) -> Vec<Hazard> {
         Layer::decode(path, &files.read_bytes(path).ok()??).ok()?.text.parse().ok()
     };
     let token = settings.cluster.token.clone().or_else(from_file);
-    let id = token.as_ref().and_then(|token| cluster::split_token(token.expose().rsplit("::").next()?));
+    let id = token.as_ref().and_then(|token| distro::split_token(token.expose().rsplit("::").next()?));
     let hazard = id.map(|(id, _)| {
         let summary = format!("the bootstrap token {id} is baked in, and by default such a token lasts 24 hours");
         Hazard::new(Kind::TokenExpires, summary, "Give each clone its token, or set cluster.token_command. For a token made with --ttl 0: --ignore token-expires")
@@ -178,7 +179,7 @@ fn expiring_token(files: &Files, settings: &Settings) -> Vec<Hazard> {
 
 fn missing_programs(files: &Files, settings: &Settings) -> Vec<Hazard> {
     let is_absent = |name: &&str| programs::find(files, name).is_none();
-    let absent: Vec<&str> = match cluster::select(files, settings) {
+    let absent: Vec<&str> = match distro::select(files, settings) {
         _ if settings.install.version.is_some() => Vec::new(),
         Ok(Distribution::Kubeadm) => {
             let has_no_runtime = ["containerd", "crio", "cri-dockerd"].iter().all(is_absent);
@@ -190,9 +191,7 @@ fn missing_programs(files: &Files, settings: &Settings) -> Vec<Hazard> {
         }
         Ok(Distribution::K3s) => ["k3s"].into_iter().filter(is_absent).collect(),
         Ok(Distribution::Rke2) => ["rke2"].into_iter().filter(is_absent).collect(),
-        Err(_) => {
-            cluster::installed(files).is_empty().then_some("k3s, rke2 or kubeadm").into_iter().collect()
-        }
+        Err(_) => distro::installed(files).is_empty().then_some("k3s, rke2 or kubeadm").into_iter().collect(),
     };
     let remedy = "Add it to the template, or for k3s and RKE2 set install.version.";
     absent

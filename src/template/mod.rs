@@ -3,16 +3,14 @@
 pub mod early;
 mod guest_agent;
 pub mod hazards;
-pub mod hold;
+
 mod node_files;
-mod record;
+
 pub mod seal;
 pub mod setup;
 #[cfg(test)]
 mod tests;
 mod units;
-
-pub use record::Seal;
 
 use crate::faults::Fault;
 use crate::host::HostError;

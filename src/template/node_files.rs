@@ -1,11 +1,11 @@
 //! What ties a disk to one node, under any distribution.
 
-use crate::cluster::{self, Layout, PASSWORD_DIR, PASSWORD_FILE};
 use crate::config::{Distribution, Settings};
+use crate::distro::{self, Layout, PASSWORD_DIR, PASSWORD_FILE};
 use crate::host::Files;
 
 pub fn layouts(files: &Files, settings: &Settings) -> [(Distribution, Layout); 3] {
-    Distribution::ALL.map(|distribution| (distribution, cluster::of(distribution).layout(files, settings)))
+    Distribution::ALL.map(|distribution| (distribution, distro::of(distribution).layout(files, settings)))
 }
 
 /// The files with which a clone could pass for this node.

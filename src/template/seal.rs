@@ -5,18 +5,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::units::{self, AGENT, EARLY, OF_DISTRIBUTIONS};
-use super::{Seal, TemplateError, node_files, record};
-use crate::bootstrap::identity::MachineIdentity;
-use crate::checks::{CLOUD_INIT_DROP_IN, machine_id};
-use crate::cluster::{self, Job};
+use super::{TemplateError, node_files};
+use crate::checks::CLOUD_INIT_DROP_IN;
 use crate::config::{Distribution, Settings};
-use crate::daemon::saved::{Progress, Saved};
+use crate::distro;
+use crate::facts::Facts;
 use crate::host::lock::{self, Lock};
 use crate::host::systemd::Verb;
 use crate::host::{Files, Host, HostError, PUBLIC, STATE_DIR, kernel};
+use crate::lifecycle::identity::MachineIdentity;
 use crate::platform::{self, config_files::Layers};
+use crate::state::machine_id;
+use crate::state::saved::Saved;
+use crate::state::seal::{self as record, Seal};
 
-const PATIENCE: Duration = Duration::from_secs(100);
+const STOP_TIMEOUT: Duration = Duration::from_secs(100);
 /// A wrapper stays the same when the program behind it changes, so its version is not noted.
 const LARGEST_WRAPPER: u64 = 1 << 20;
 
@@ -46,23 +49,22 @@ pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
     if !force && earlier.as_ref().is_some_and(|seal| is_clone(host, seal)) {
         return Ok(Outcome::IsClone);
     }
-    if let Some(marker) = cluster::control_plane_marker(files) {
+    if let Some(marker) = distro::control_plane_marker(files) {
         return Err(TemplateError::ControlPlane(marker));
     }
     let settings = Layers::All.merge(files).map(|merged| merged.settings).unwrap_or_default();
     let permit = || if force { Ok(()) } else { refuse_a_node(files, &settings) };
     permit()?;
     let agent_was_running = stop(host, AGENT).await?;
-    let _locks = exclude_others(host).await?;
     // The daemon may have begun to join in the meantime.
-    if let Err(refusal) = permit() {
-        if agent_was_running {
-            host.systemd.ask(Verb::Start, AGENT).await?;
-        }
-        return Err(refusal);
-    }
+    let _locks = or_restart(
+        host,
+        agent_was_running,
+        exclude_others(host).await.and_then(|locks| permit().map(|()| locks)),
+    )
+    .await?;
 
-    let mut seal = earlier.unwrap_or_else(Seal::new);
+    let mut seal = earlier.unwrap_or_default();
     seal.agent_was_running |= agent_was_running;
     seal.machine_id = machine_id::current(files).or(seal.machine_id);
     seal.names.extend(own_names(host));
@@ -112,8 +114,9 @@ pub async fn undo(host: &Host) -> Result<Outcome, TemplateError> {
         Some(seal) if is_clone(host, &seal) => return Ok(Outcome::IsClone),
         Some(seal) => seal,
     };
-    let should_run = stop(host, AGENT).await? || (seal.agent_was_running && units::is_booted(host));
-    let locks = exclude_others(host).await?;
+    let was_running = stop(host, AGENT).await?;
+    let should_run = was_running || (seal.agent_was_running && units::is_booted(host));
+    let locks = or_restart(host, was_running, exclude_others(host).await).await?;
     let mut done = Vec::new();
     for link in &seal.disabled {
         link.create(files)?;
@@ -132,9 +135,21 @@ pub async fn undo(host: &Host) -> Result<Outcome, TemplateError> {
     Ok(Outcome::Changed(done))
 }
 
+/// A refusal leaves the daemon as it was.
+async fn or_restart<T>(
+    host: &Host,
+    was_running: bool,
+    result: Result<T, TemplateError>,
+) -> Result<T, TemplateError> {
+    if result.is_err() && was_running {
+        host.systemd.ask(Verb::Start, AGENT).await?;
+    }
+    result
+}
+
 fn refuse_a_node(files: &Files, settings: &Settings) -> Result<(), TemplateError> {
     let saved = Saved::load(files).map_err(TemplateError::State)?;
-    if let Some(name) = saved.filter(|it| it.progress >= Progress::Joining).and_then(|it| it.node_name()) {
+    if let Some(name) = saved.filter(|it| it.lifecycle().has_started()).and_then(|it| it.node_name()) {
         return Err(TemplateError::Joined(format!("as {name}")));
     }
     let mut obstacles = node_files::layouts(files, settings).into_iter().flat_map(|(_, it)| it.obstacles);
@@ -159,11 +174,11 @@ fn own_names(host: &Host) -> Vec<String> {
 async fn versions(host: &Host, settings: &Settings) -> BTreeMap<String, String> {
     let mut versions = BTreeMap::new();
     if units::is_booted(host) || host.files.locate("/") == Path::new("/") {
-        let job = Job::new(host, settings.clone(), Distribution::Kubeadm);
-        let size = |name: &str| Some(host.files.locate(&job.program(name)?).metadata().ok()?.len());
+        let facts = Facts::new(host, settings.clone(), Distribution::Kubeadm);
+        let size = |name: &str| Some(host.files.locate(&facts.program(name)?).metadata().ok()?.len());
         for name in ["kubelet", "kubeadm"].into_iter().filter(|name| size(name) > Some(LARGEST_WRAPPER)) {
             versions.extend(
-                job.fingerprint_of(name).zip(job.version_of(name).await.ok().map(|it| it.to_string())),
+                facts.fingerprint_of(name).zip(facts.version_of(name).await.ok().map(|it| it.to_string())),
             );
         }
     }
@@ -175,7 +190,7 @@ async fn stop(host: &Host, unit: &str) -> Result<bool, HostError> {
     if !units::is_booted(host) || host.systemd.unit(unit).await?.is_stopped() {
         return Ok(false);
     }
-    host.systemd.complete(Verb::Stop, unit, PATIENCE).await.map(|_| true)
+    host.systemd.complete(Verb::Stop, unit, STOP_TIMEOUT).await.map(|_| true)
 }
 
 /// Nothing else can run in an image, and its `/run` is to stay empty.
@@ -184,6 +199,6 @@ async fn exclude_others(host: &Host) -> Result<Vec<Lock>, TemplateError> {
         return Ok(Vec::new());
     }
     let daemon = lock::only_daemon(&host.files)?.ok_or(TemplateError::Busy)?;
-    let changes = tokio::time::timeout(PATIENCE, lock::for_changes(&host.files)).await;
+    let changes = tokio::time::timeout(STOP_TIMEOUT, lock::for_changes(&host.files)).await;
     Ok(vec![daemon, changes.map_err(|_| TemplateError::Busy)??])
 }

@@ -1,15 +1,19 @@
 use super::hazards::Kind;
 use super::seal::Outcome;
 use super::*;
-use crate::bootstrap::identity::MachineIdentity;
-use crate::checks::machine_id;
-use crate::cluster::{Job, Memory};
+use crate::facts::Cache;
+use crate::lifecycle::identity::MachineIdentity;
+use crate::state::machine_id;
+use crate::state::notes::{self, HELD_UNIT};
+use crate::state::seal::{self as record, Seal};
+
 use crate::config::Distribution;
-use crate::daemon::saved::Saved;
+use crate::facts::Facts;
 use crate::faults::Code;
 use crate::host::fake::Scratch;
 use crate::kube::fake::Authority;
 use crate::platform;
+use crate::state::saved::Saved;
 
 const UUID_FILE: &str = "/sys/class/dmi/id/product_uuid";
 const PARENT: &str = "00112233-4455-6677-8899-aabbccddeeff";
@@ -96,6 +100,15 @@ async fn a_joined_node_is_sealed_only_by_force_and_a_control_plane_never() {
     seal::seal(&scratch.host, true).await.unwrap();
     assert_eq!(scratch.requests(), ["Stop joinagent.service", "Stop kubelet.service"]);
     assert_eq!(kinds(&scratch), []);
+}
+
+#[tokio::test]
+async fn a_seal_that_finds_the_lock_busy_leaves_the_daemon_running() {
+    let scratch = booted().await;
+    scratch.unit(units::AGENT, "active", "enabled");
+    let _other = crate::host::lock::only_daemon(&scratch.host.files).unwrap();
+    assert!(matches!(seal::seal(&scratch.host, false).await, Err(TemplateError::Busy)));
+    assert!(scratch.fake.units.borrow()[units::AGENT].is_active());
 }
 
 #[tokio::test]
@@ -202,9 +215,12 @@ async fn a_clone_of_a_node_is_held_at_every_boot_and_gets_one_new_machine_id() {
         scratch.write(UUID_FILE, CLONE);
         for repairs in [vec![Code::MachineIdCloned], vec![]] {
             early::run(files).await.unwrap();
-            assert_eq!(hold::unit(files).as_deref(), Some("kubelet.service"));
-            assert_eq!(early::take_repairs(files).iter().map(|it| it.code).collect::<Vec<_>>(), repairs);
-            hold::release(files).unwrap();
+            assert_eq!(files.peek(HELD_UNIT).as_deref(), Some("kubelet.service"));
+            assert_eq!(
+                notes::take_early_repairs(files).iter().map(|it| it.code).collect::<Vec<_>>(),
+                repairs
+            );
+            files.remove(HELD_UNIT).unwrap();
         }
         assert_eq!(
             scratch.read("/systemctl-calls"),
@@ -273,7 +289,7 @@ async fn without_a_uuid_the_early_unit_waits_for_the_nic() {
     early::run(files).await.unwrap();
     files.remove("/sys/class/net/eth0").unwrap();
     let (result, ()) = tokio::join!(biased; early::run(files), async { plug("52:54:00:00:00:02") });
-    assert!(result.is_ok() && hold::unit(files).is_some());
+    assert!(result.is_ok() && files.peek(HELD_UNIT).is_some());
 }
 
 #[test]
@@ -324,10 +340,10 @@ async fn a_clone_knows_the_versions_of_unchanged_programs_without_running_them()
     seal::seal(&scratch.host, false).await.unwrap();
     scratch.write("/runs", "");
     scratch.program("kubeadm", "echo >>runs; echo v1.35.10");
-    let mut job = Job::sample(&scratch, Distribution::Kubeadm, "");
-    job.memory = Memory::knowing(Seal::load(&scratch.host.files).unwrap().unwrap().versions).into();
+    let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+    facts.cache = Cache::new(None, Seal::load(&scratch.host.files).unwrap().unwrap().versions);
     for (name, version, runs) in [("kubelet", "1.34.3", 0), ("kubeadm", "1.35.10", 1)] {
-        assert_eq!(job.version_of(name).await.unwrap().to_string(), version);
+        assert_eq!(facts.version_of(name).await.unwrap().to_string(), version);
         assert_eq!(scratch.read("/runs").len(), runs);
     }
 }

@@ -2,9 +2,8 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use serde::{Deserialize, Serialize};
-
 use crate::host::{Files, Host, HostError};
+pub use crate::state::seal::Link;
 
 pub const DIR: &str = "/etc/systemd/system";
 pub const AGENT: &str = "joinagent.service";
@@ -13,13 +12,6 @@ pub const EARLY: &str = "joinagent-early.service";
 /// A worker's template can have the servers' too: k3s's installer enables one unless it is given a server.
 pub const OF_DISTRIBUTIONS: [&str; 5] =
     ["kubelet.service", "k3s-agent.service", "rke2-agent.service", "k3s.service", "rke2-server.service"];
-
-/// One of the links that enable a unit.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Link {
-    pub path: String,
-    target: String,
-}
 
 impl Link {
     pub fn new(wanted_by: &str, unit: &str) -> Link {

@@ -1,9 +1,11 @@
 //! The kernel offers the cgroups that the kubelet needs. Changing that takes a reboot.
 
 use async_trait::async_trait;
+use serde_json::json;
 
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
+use crate::checks::finding::UNKNOWN_KUBELET;
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 
 const NEEDED: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
@@ -13,8 +15,8 @@ pub struct Cgroups;
 
 #[async_trait(?Send)]
 impl Check for Cgroups {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
-        let files = &job.host.files;
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let files = &facts.files;
         let unified = files.read("/sys/fs/cgroup/cgroup.controllers")?;
         let legacy = || {
             let table = files.peek("/proc/cgroups")?;
@@ -43,31 +45,35 @@ impl Check for Cgroups {
             );
             findings.push(Finding::fault(fault.evidence_lines(culprits)));
         }
-        if unified.is_none()
-            && job.phase != Phase::Joined
-            && job.kubelet_config().await.0["failCgroupV1"] != false
-        {
-            let program = if job.is_kubeadm() { "kubelet".to_owned() } else { job.distribution.to_string() };
-            if let Some(version) =
-                job.version_of(&program).await.ok().filter(|it| it.minor >= FIRST_MINOR_TO_REFUSE_V1)
+        if unified.is_none() && !facts.lifecycle.has_registered() {
+            let Some(fails) = facts.kubelet_setting("failCgroupV1").await else {
+                return if findings.is_empty() {
+                    Err(Trouble::Undecided(UNKNOWN_KUBELET))
+                } else {
+                    Ok(findings)
+                };
+            };
+            let program = facts.features.kubelet;
+            if let Some(version) = facts
+                .version_of(program)
+                .await
+                .ok()
+                .filter(|it| fails != false && it.minor >= FIRST_MINOR_TO_REFUSE_V1)
             {
                 let fault = Fault::new(
                     Code::CgroupV1Unsupported,
                     format!("the host uses cgroup v1, which {program} v{version} refuses"),
                 );
-                findings.push(Finding::fault(fault).repairable_if(mode == Mode::Join));
+                let summary = "set failCgroupV1: false for the kubelet".to_owned();
+                findings.push(Finding::fault(fault).overridden_by(
+                    facts,
+                    summary,
+                    "cgroups",
+                    json!({"kubelet": {"failCgroupV1": false}}),
+                ));
             }
         }
         Ok(findings)
-    }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        job.memory.kubelet.borrow_mut()["failCgroupV1"] = false.into();
-        if job.is_kubeadm() {
-            job.memory.agent_config.borrow_mut()["nodeRegistration"]["ignorePreflightErrors"] =
-                ["SystemVerification"].into();
-        }
-        Ok("set failCgroupV1: false for the kubelet".to_owned())
     }
 }
 
@@ -81,13 +87,13 @@ mod tests {
     #[tokio::test]
     async fn a_disabled_controller_is_named() {
         let scratch = Scratch::new();
-        let job = Job::sample(&scratch, Distribution::K3s, "");
+        let facts = Facts::sample(&scratch, Distribution::K3s, "");
         for (controllers, faults) in [
             ("cpuset cpu io memory pids", vec![]),
             ("cpuset cpu io pids", vec![Code::CgroupControllerMissing]),
         ] {
             scratch.write("/sys/fs/cgroup/cgroup.controllers", controllers);
-            assert_eq!(seen("cgroups", &job).await.0, faults);
+            assert_eq!(seen("cgroups", &facts).await.0, faults);
         }
     }
 
@@ -99,10 +105,10 @@ mod tests {
             "#name hierarchy count enabled\ncpu 1 1 1\ncpuset 2 1 1\nmemory 3 1 1\npids 4 1 1\n",
         );
         scratch.program("k3s", "echo k3s version v1.34.3+k3s1");
-        assert_eq!(seen("cgroups", &Job::sample(&scratch, Distribution::K3s, "")).await.0, []);
+        assert_eq!(seen("cgroups", &Facts::sample(&scratch, Distribution::K3s, "")).await.0, []);
         scratch.program("k3s", "echo k3s version v1.35.0+k3s1");
-        let mut job = Job::sample(&scratch, Distribution::K3s, "");
-        assert_repairs("cgroups", Code::CgroupV1Unsupported, &scratch, &mut job).await;
-        assert_eq!(job.own_kubelet_config()["failCgroupV1"], false);
+        let mut facts = Facts::sample(&scratch, Distribution::K3s, "");
+        assert_repairs("cgroups", Code::CgroupV1Unsupported, &scratch, &mut facts).await;
+        assert_eq!(facts.own_kubelet_config()["failCgroupV1"], false);
     }
 }

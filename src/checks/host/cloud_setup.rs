@@ -2,48 +2,42 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
+use crate::changes::Change;
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::HostError;
-use crate::host::systemd::Verb;
 
 const UNITS: [&str; 2] = ["nm-cloud-setup.timer", "nm-cloud-setup.service"];
 
 pub struct CloudSetup;
 
-async fn enabled_units(job: &Job) -> Result<Vec<&'static str>, HostError> {
+async fn enabled_units(facts: &Facts) -> Result<Vec<&'static str>, HostError> {
     let mut enabled = Vec::new();
     for name in UNITS {
-        enabled.extend(job.host.systemd.unit(name).await?.is_enabled().then_some(name));
+        enabled.extend(facts.unit(name).await?.is_enabled().then_some(name));
     }
     Ok(enabled)
 }
 
 #[async_trait(?Send)]
 impl Check for CloudSetup {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        if job.is_kubeadm() {
+    async fn observe(&self, facts: &Facts) -> Observation {
+        if !facts.features.embeds_pod_network {
             return Err(Trouble::Skipped("it concerns k3s and RKE2"));
         }
-        let enabled = enabled_units(job).await?;
+        let enabled = enabled_units(facts).await?;
         // Only older units refuse to start because of it.
         let fault =
             Fault::new(Code::NmCloudSetupEnabled, "nm-cloud-setup is enabled").evidence_lines(&enabled);
-        Ok((!enabled.is_empty())
-            .then(|| Finding::warning(fault).repairable_if(job.phase != Phase::Joined))
-            .into_iter()
-            .collect())
-    }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        for name in enabled_units(job).await? {
-            // In this order, because an enabled unit is what shows that work is left.
-            job.host.systemd.ask(Verb::Stop, name).await?;
-            job.host.systemd.ask(Verb::Disable, name).await?;
-        }
-        job.host.systemd.reload().await?;
-        Ok("disabled nm-cloud-setup; routing rules that it has made last until a reboot".to_owned())
+        // In this order, because an enabled unit is what shows that work is left.
+        let changes = |unit: &&str| {
+            [Change::Stop(unit.to_string()), Change::Disable { unit: unit.to_string(), reloads: true }]
+        };
+        let summary = "disabled nm-cloud-setup; routing rules that it has made last until a reboot";
+        let finding =
+            Finding::warning(fault).repaired_by(summary, enabled.iter().flat_map(changes).collect());
+        Ok(Vec::from_iter((!enabled.is_empty()).then_some(finding)))
     }
 }
 
@@ -62,7 +56,7 @@ mod tests {
             "nm-cloud-setup",
             Code::NmCloudSetupEnabled,
             &scratch,
-            &mut Job::sample(&scratch, Distribution::Rke2, ""),
+            &mut Facts::sample(&scratch, Distribution::Rke2, ""),
         )
         .await;
         assert!(scratch.fake.units.borrow().values().all(|unit| unit.is_stopped() && !unit.is_enabled()));

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::{Job, Phase};
+use crate::checks::{Check, Finding, Observation};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::mounts;
 
@@ -11,19 +11,20 @@ pub struct Container;
 
 #[async_trait(?Send)]
 impl Check for Container {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let files = &job.host.files;
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let files = &facts.files;
         let Some(kind) = files.peek("/run/systemd/container") else { return Ok(Vec::new()) };
         // With this gate the kubelet does without both.
-        let is_prepared = job.kubelet_config().await.0["featureGates"]["KubeletInUserNamespace"] == true
-            || job.agent_setting("kubelet-arg").to_string().contains("KubeletInUserNamespace=true");
+        let is_prepared = facts.kubelet_setting("featureGates").await.unwrap_or_default()["KubeletInUserNamespace"]
+            == true
+            || facts.agent_setting("kubelet-arg").to_string().contains("KubeletInUserNamespace=true");
         let restricted = |lack: &str| {
             Fault::new(
                 Code::ContainerGuestRestricted,
                 format!("this guest is a container ({kind}), and {lack}"),
             )
         };
-        Ok(if is_prepared || job.phase == Phase::Joined {
+        Ok(if is_prepared || facts.lifecycle.has_registered() {
             Vec::new()
         } else if !files.exists("/dev/kmsg") {
             vec![Finding::fault(restricted("has no /dev/kmsg"))]
@@ -46,15 +47,15 @@ mod tests {
     #[tokio::test]
     async fn only_a_container_is_judged() {
         let scratch = Scratch::new();
-        let job = Job::sample(&scratch, Distribution::K3s, "");
-        assert_eq!(seen("container", &job).await, (vec![], vec![]));
+        let facts = Facts::sample(&scratch, Distribution::K3s, "");
+        assert_eq!(seen("container", &facts).await, (vec![], vec![]));
         scratch.write("/run/systemd/container", "lxc\n");
-        assert_eq!(seen("container", &job).await.0, [Code::ContainerGuestRestricted]);
+        assert_eq!(seen("container", &facts).await.0, [Code::ContainerGuestRestricted]);
         scratch.write("/dev/kmsg", "");
         scratch.write(
             "/proc/self/mountinfo",
             "1 0 0:1 / / rw - ext4 /dev/vda rw\n2 1 0:2 /sys /proc/sys ro,nosuid - proc proc rw\n",
         );
-        assert_eq!(seen("container", &job).await, (vec![], vec![Code::ContainerGuestRestricted]));
+        assert_eq!(seen("container", &facts).await, (vec![], vec![Code::ContainerGuestRestricted]));
     }
 }

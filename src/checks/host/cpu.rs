@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::Job;
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 
 const X86_64_V2: [&str; 6] = ["cx16", "lahf_lm", "popcnt", "sse4_1", "sse4_2", "ssse3"];
@@ -12,8 +12,8 @@ pub struct Cpu;
 
 #[async_trait(?Send)]
 impl Check for Cpu {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let text = job.host.files.peek("/proc/cpuinfo").unwrap_or_default();
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let text = facts.files.peek("/proc/cpuinfo").unwrap_or_default();
         let field = |name: &str| {
             text.lines()
                 .filter_map(|line| line.split_once(':'))
@@ -48,7 +48,10 @@ mod tests {
         ] {
             scratch
                 .write("/proc/cpuinfo", &format!("model name\t: Common KVM processor\nflags\t\t: {flags}\n"));
-            assert_eq!(seen("cpu", &Job::sample(&scratch, Distribution::K3s, "")).await, (vec![], warnings));
+            assert_eq!(
+                seen("cpu", &Facts::sample(&scratch, Distribution::K3s, "")).await,
+                (vec![], warnings)
+            );
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::Job;
+use crate::changes::Change;
+use crate::checks::{Check, Finding, Observation};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::Files;
+use crate::host::FileView;
 use crate::host::mounts::{self, Mount, Space};
-use crate::host::programs::Program;
+use crate::host::programs;
 
 const MIB: u64 = 1 << 20;
 const LEAST_BYTES: u64 = 64 * MIB;
@@ -24,7 +25,8 @@ fn judge(dir: &str, space: Space) -> Option<Finding> {
     let fault = |state: &str| {
         Fault::new(Code::DiskFull, format!("the file system of {dir} {state}"))
             .remedy("Enlarge the disk, or free some of it. See")
-            .command(format!("df -h {dir}; df -i {dir}"))
+            .command(format!("df -h {dir}"))
+            .command(format!("df -i {dir}"))
     };
     if free_bytes < LEAST_BYTES {
         Some(Finding::fault(fault("has less than 64 MiB free").evidence(room)))
@@ -44,7 +46,7 @@ struct Growable {
     spare_mib: u64,
 }
 
-fn growable(files: &Files, dir: &str) -> Option<Growable> {
+fn growable(files: &FileView, dir: &str) -> Option<Growable> {
     let mount = mounts::holding(files, dir).filter(|mount| matches!(mount.kind.as_str(), "ext4" | "xfs"))?;
     let partition = format!("/sys/dev/block/{}", mount.device);
     let sectors = |dir: &str, name: &str| files.peek(&format!("{dir}/{name}"))?.parse::<u64>().ok();
@@ -63,42 +65,38 @@ fn growable(files: &Files, dir: &str) -> Option<Growable> {
     })
 }
 
-fn short_of_room(job: &Job) -> Vec<(String, Finding)> {
-    let mut dirs = vec![job.layout.data_dir.clone(), "/var/lib/kubelet".to_owned()];
-    dirs.dedup_by_key(|dir| mounts::holding(&job.host.files, dir));
-    dirs.into_iter()
-        .filter_map(|dir| Some((dir.clone(), judge(&dir, (job.host.space)(&job.host.files, &dir)?)?)))
-        .collect()
+fn short_of_room(facts: &Facts) -> Vec<(String, Finding)> {
+    let mut dirs = vec![facts.layout.data_dir.clone(), "/var/lib/kubelet".to_owned()];
+    dirs.dedup_by_key(|dir| mounts::holding(&facts.files, dir));
+    dirs.into_iter().filter_map(|dir| Some((dir.clone(), judge(&dir, facts.space(&dir)?)?))).collect()
 }
 
 #[async_trait(?Send)]
 impl Check for Disk {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
+    async fn observe(&self, facts: &Facts) -> Observation {
         let with_outlook = |(dir, mut finding): (String, Finding)| {
-            let Some(Growable { mount, disk, spare_mib, .. }) = growable(&job.host.files, &dir) else {
+            let Some(Growable { mount, disk, number, spare_mib }) = growable(&facts.files, &dir) else {
                 return finding;
             };
-            finding.fault.evidence.push(format!("{disk} has {spare_mib} MiB unused behind {}", mount.source));
-            finding.fault.remedy = "Have the partition grown: echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/grow.yaml".to_owned();
-            finding.repairable()
+            let resize =
+                if mount.kind == "xfs" { ["xfs_growfs", &mount.point] } else { ["resize2fs", &mount.source] };
+            let absent =
+                ["growpart", resize[0]].into_iter().find(|name| programs::find(&facts.files, name).is_none());
+            finding.fault = (finding
+                .fault
+                .evidence(format!("{disk} has {spare_mib} MiB unused behind {}", mount.source)))
+            .evidence_lines(absent.map(|name| format!("to grow it takes {name}, which is not installed")))
+            .remedy("Have the partition grown")
+            .command("echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/grow.yaml");
+            let changes = vec![
+                Change::Run(vec!["growpart".to_owned(), disk, number]),
+                Change::Run(resize.map(str::to_owned).into()),
+            ];
+            finding
+                .repaired_by(format!("grew {} by {spare_mib} MiB", mount.source), changes)
+                .curable_if(absent.is_none())
         };
-        Ok(short_of_room(job).into_iter().map(with_outlook).collect())
-    }
-
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let files = &job.host.files;
-        let found = short_of_room(job).into_iter().find_map(|(dir, _)| growable(files, &dir));
-        let Growable { mount, disk, number, spare_mib } = found.ok_or_else(|| fault.clone())?;
-        // Both programs are found before either runs.
-        let resize = if mount.kind == "xfs" {
-            Program::new(files, "xfs_growfs", &[&mount.point])?
-        } else {
-            Program::new(files, "resize2fs", &[&mount.source])?
-        };
-        let limit = std::time::Duration::from_secs(600);
-        Program::new(files, "growpart", &[&disk, &number])?.limit(limit).stdout().await?;
-        resize.limit(limit).stdout().await?;
-        Ok(format!("grew {} by {spare_mib} MiB", mount.source))
+        Ok(short_of_room(facts).into_iter().map(with_outlook).collect())
     }
 }
 
@@ -140,7 +138,7 @@ mod tests {
         scratch.host.files.symlink("../../block/vda/vda1", "/sys/dev/block/254:1").unwrap();
         scratch.program("growpart", "echo \"$@\" > grown");
         scratch.program("resize2fs", "echo \"$@\" > resized");
-        assert_repairs("disk", Code::DiskFull, &scratch, &mut Job::sample(&scratch, Distribution::K3s, ""))
+        assert_repairs("disk", Code::DiskFull, &scratch, &mut Facts::sample(&scratch, Distribution::K3s, ""))
             .await;
         assert_eq!(
             (scratch.read("/grown").as_str(), scratch.read("/resized").as_str()),

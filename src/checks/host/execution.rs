@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::{Job, Phase};
+use crate::checks::{Check, Finding, Observation};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::mounts;
 
@@ -11,21 +11,19 @@ pub struct Execution;
 
 #[async_trait(?Send)]
 impl Check for Execution {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let (files, program) = (&job.host.files, job.distribution);
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let (files, program) = (&facts.files, facts.distribution);
         let mut findings = Vec::new();
         // k3s and RKE2 unpack their programs into the data directory.
-        let dir = if job.is_kubeadm() { "/opt/cni/bin" } else { &job.layout.data_dir };
+        let dir = if facts.features.embeds_runtime { &facts.layout.data_dir } else { "/opt/cni/bin" };
         if let Some(mount) = mounts::holding(files, dir).filter(|mount| mount.has("noexec")) {
             let fault =
                 Fault::new(Code::ExecDenied, format!("{dir} is on {}, which is mounted noexec", mount.point))
-                    .remedy(format!(
-                        "If policy allows, remove noexec in /etc/fstab and: mount -o remount,exec {}",
-                        mount.point
-                    ));
-            findings.push(Finding::fault(fault).blocking_if(!job.is_kubeadm()));
+                    .remedy("If policy allows, remove noexec in /etc/fstab and")
+                    .command(format!("mount -o remount,exec {}", mount.point));
+            findings.push(Finding::fault(fault).blocking_if(facts.features.embeds_runtime));
         }
-        if job.is_kubeadm() || job.phase == Phase::Joined {
+        if !facts.features.embeds_runtime || facts.lifecycle.has_registered() {
             return Ok(findings);
         }
         let has_rule = files
@@ -33,7 +31,7 @@ impl Check for Execution {
             .iter()
             .filter_map(|path| files.peek(path))
             .any(|rules| rules.contains("rancher"));
-        if !has_rule && job.host.systemd.unit("fapolicyd.service").await.is_ok_and(|unit| unit.is_active()) {
+        if !has_rule && facts.unit("fapolicyd.service").await.is_ok_and(|unit| unit.is_active()) {
             let fault = Fault::new(Code::ExecDenied, format!("fapolicyd runs with no rule for {dir}"))
                 .remedy("Allow that directory, /opt/cni, /run/k3s and /var/lib/kubelet in /etc/fapolicyd/rules.d, then").command("fagenrules --load");
             findings.push(Finding::warning(fault));
@@ -66,17 +64,17 @@ mod tests {
     #[tokio::test]
     async fn noexec_blocks_and_a_policy_only_warns() {
         let scratch = Scratch::new();
-        let job = Job::sample(&scratch, Distribution::K3s, "");
+        let facts = Facts::sample(&scratch, Distribution::K3s, "");
         let root = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n";
         scratch.write(
             "/proc/self/mountinfo",
             &format!("{root}2 1 8:2 / /var/lib/ranch rw,noexec - ext4 /dev/sda2 rw\n"),
         );
         scratch.write("/sys/fs/selinux/enforce", "1");
-        assert_eq!(seen("execution", &job).await, (vec![], vec![Code::ExecDenied]));
+        assert_eq!(seen("execution", &facts).await, (vec![], vec![Code::ExecDenied]));
         scratch.write("/var/lib/selinux/targeted/active/modules/200/k3s/cil", "");
         scratch
             .write("/proc/self/mountinfo", &format!("{root}2 1 8:2 / /var rw,noexec - ext4 /dev/sda2 rw\n"));
-        assert_eq!(seen("execution", &job).await, (vec![Code::ExecDenied], vec![]));
+        assert_eq!(seen("execution", &facts).await, (vec![Code::ExecDenied], vec![]));
     }
 }

@@ -4,10 +4,10 @@ use std::os::unix::fs::MetadataExt;
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::Files;
+use crate::host::FileView;
 use crate::platform::cloud_init;
 
 const PACKAGE_LOCKS: [&str; 3] =
@@ -16,7 +16,7 @@ const PACKAGE_LOCKS: [&str; 3] =
 pub struct FirstBoot;
 
 /// The command that holds a lock on `path`.
-fn holder(files: &Files, path: &str) -> Option<String> {
+fn holder(files: &FileView, path: &str) -> Option<String> {
     let metadata = files.locate(path).metadata().ok()?;
     let (major, minor) = (nix::sys::stat::major(metadata.dev()), nix::sys::stat::minor(metadata.dev()));
     let file = format!(" {major:02x}:{minor:02x}:{} ", metadata.ino());
@@ -27,11 +27,11 @@ fn holder(files: &Files, path: &str) -> Option<String> {
 
 #[async_trait(?Send)]
 impl Check for FirstBoot {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        if job.phase == Phase::Joined {
+    async fn observe(&self, facts: &Facts) -> Observation {
+        if facts.lifecycle.has_registered() {
             return Err(Trouble::Skipped("the node has joined"));
         }
-        let (files, errors) = (&job.host.files, cloud_init::errors(&job.host.files));
+        let (files, errors) = (&facts.files, cloud_init::errors(&facts.files));
         let incomplete = |summary: &str| Fault::new(Code::FirstBootIncomplete, summary);
         let failed =
             (!errors.is_empty()).then(|| incomplete("a step of cloud-init failed").evidence_lines(errors));
@@ -67,8 +67,7 @@ mod tests {
             &format!("1: POSIX  ADVISORY  WRITE 42 {major:02x}:{minor:02x}:{} 0 EOF\n", lock.ino()),
         );
         scratch.write("/proc/42/comm", "apt-get\n");
-        let warnings =
-            check("first boot", &Job::sample(&scratch, Distribution::K3s, ""), Mode::Join).await.warnings;
+        let warnings = check("first boot", &Facts::sample(&scratch, Distribution::K3s, "")).await.warnings;
         assert_eq!(
             (warnings[0].code, &warnings[0].evidence[0][..]),
             (Code::FirstBootIncomplete, "init: bootcmd failed")

@@ -2,11 +2,12 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
+use crate::changes::{Change, FileChange};
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::programs::Program;
-use crate::host::{Files, PUBLIC};
+use crate::host::programs::install_command;
+use crate::host::{FileView, PUBLIC};
 
 const PERSISTED: &str = "/etc/modules-load.d/joinagent.conf";
 /// k3s and RKE2 load these themselves; under kubeadm nothing does.
@@ -15,14 +16,14 @@ const PRELOADED: [&str; 2] = ["overlay", "br_netfilter"];
 pub struct Modules;
 
 struct Kernel<'a> {
-    files: &'a Files,
+    files: &'a FileView,
     release: String,
     /// `modules.dep` and `modules.builtin`; `None` where the kernel came without them.
     index: Option<String>,
 }
 
 impl Kernel<'_> {
-    fn of(files: &Files) -> Option<Kernel<'_>> {
+    fn of(files: &FileView) -> Option<Kernel<'_>> {
         let release = files.peek("/proc/sys/kernel/osrelease")?;
         let read = |name: &str| files.peek(&format!("/lib/modules/{release}/modules.{name}"));
         let index = read("dep").map(|dep| dep + "\n" + &read("builtin").unwrap_or_default());
@@ -57,13 +58,13 @@ impl Kernel<'_> {
 
 #[async_trait(?Send)]
 impl Check for Modules {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
+    async fn observe(&self, facts: &Facts) -> Observation {
         let kernel =
-            Kernel::of(&job.host.files).ok_or(Trouble::Skipped("the kernel does not tell its release"))?;
-        let tunnel = if job.is_kubeadm() || job.phase == Phase::Joined {
+            Kernel::of(&facts.files).ok_or(Trouble::Skipped("the kernel does not tell its release"))?;
+        let tunnel = if !facts.features.embeds_pod_network || facts.lifecycle.has_registered() {
             None
         } else {
-            job.server().await.ok().and_then(|facts| facts.tunnel_module)
+            facts.server().await.ok().and_then(|told| told.tunnel_module)
         };
         let mut findings = Vec::new();
         for module in PRELOADED
@@ -82,7 +83,7 @@ impl Check for Modules {
                     format!("/lib/modules/{release} is missing, as after an upgrade without a reboot")
                 }))
                 .remedy("Reboot if the kernel was upgraded, or install its modules; on Ubuntu")
-                .command(format!("apt-get install linux-modules-extra-{release}"));
+                .command(install_command(&facts.files, &format!("linux-modules-extra-{release}")));
             // Other snapshotters and pod networks do without the rest, and a missing index proves nothing.
             findings
                 .push(Finding::fault(fault).blocking_if(Some(module) == tunnel && kernel.index.is_some()));
@@ -93,30 +94,22 @@ impl Check for Modules {
                 .remedy("Load them, and list them in /etc/modules-load.d")
                 .command("modprobe -a overlay br_netfilter")
         };
-        if job.is_kubeadm() && !to_load.is_empty() {
-            findings.push(
-                Finding::fault(unloaded(format!("not loaded: {}", to_load.join(", "))))
-                    .blocking_if(job.phase != Phase::Joined)
-                    .repairable(),
+        if !facts.features.prepares_kernel && (!to_load.is_empty() || kernel.to_persist()) {
+            let offered: Vec<&str> = PRELOADED.into_iter().filter(|module| kernel.offers(module)).collect();
+            let list = FileChange::new(
+                PERSISTED,
+                format!("# Written by joinagent.\n{}\n", offered.join("\n")),
+                PUBLIC,
             );
-        } else if job.is_kubeadm() && mode == Mode::Join && kernel.to_persist() {
-            findings.push(
-                Finding::warning(unloaded(
-                    "overlay and br_netfilter would not be loaded after a reboot".to_owned(),
-                ))
-                .repairable(),
-            );
+            let changes =
+                [list.into()].into_iter().chain(to_load.iter().map(|it| Change::LoadModule(it.to_string())));
+            let finding = Finding::fault(unloaded(format!("not loaded: {}", to_load.join(", "))))
+                .blocking_if(!facts.lifecycle.has_registered())
+                .quiet_if(to_load.is_empty())
+                .set_up_by(format!("loaded {}, also for later boots", offered.join(", ")), changes.collect());
+            findings.push(finding.as_setup_if(!facts.lifecycle.is_member()));
         }
         Ok(findings)
-    }
-
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let files = &job.host.files;
-        let kernel = Kernel::of(files).ok_or_else(|| fault.clone())?;
-        let offered: Vec<&str> = PRELOADED.into_iter().filter(|module| kernel.offers(module)).collect();
-        files.write(PERSISTED, format!("# Written by joinagent.\n{}\n", offered.join("\n")), PUBLIC)?;
-        Program::new(files, "modprobe", &[&["-a"], &offered[..]].concat())?.stdout().await?;
-        Ok(format!("loaded {}, also for later boots", offered.join(", ")))
     }
 }
 
@@ -124,8 +117,8 @@ impl Check for Modules {
 mod tests {
     use super::*;
     use crate::checks::testing::{assert_repairs, seen};
-    use crate::cluster::ServerFacts;
     use crate::config::Distribution;
+    use crate::distro::ServerFacts;
     use crate::host::fake::Scratch;
 
     fn stock_kernel() -> Scratch {
@@ -133,7 +126,7 @@ mod tests {
         scratch.write("/proc/sys/kernel/osrelease", "6.1.0\n");
         scratch.write("/lib/modules/6.1.0/modules.dep", "fs/overlay.ko.xz:\nnet/br_netfilter.ko.xz:\n");
         scratch.write("/lib/modules/6.1.0/modules.builtin", "net/nf_conntrack.ko\n");
-        scratch.program("modprobe", "shift; for name; do mkdir -p sys/module/$name; done");
+        scratch.program("modprobe", "for name; do mkdir -p sys/module/$name; done");
         scratch
     }
 
@@ -144,7 +137,7 @@ mod tests {
             "modules",
             Code::KernelModuleMissing,
             &scratch,
-            &mut Job::sample(&scratch, Distribution::Kubeadm, ""),
+            &mut Facts::sample(&scratch, Distribution::Kubeadm, ""),
         )
         .await;
         assert!(scratch.read(PERSISTED).ends_with("\noverlay\nbr_netfilter\n"));
@@ -154,9 +147,9 @@ mod tests {
     async fn k3s_needs_only_its_tunnel_to_exist() {
         for (tunnel_module, faults) in [(None, vec![]), (Some("vxlan"), vec![Code::KernelModuleMissing])] {
             let scratch = stock_kernel();
-            let job = Job::sample(&scratch, Distribution::K3s, "")
+            let facts = Facts::sample(&scratch, Distribution::K3s, "")
                 .knowing(ServerFacts { tunnel_module, ..ServerFacts::default() });
-            assert_eq!(seen("modules", &job).await, (faults, vec![]));
+            assert_eq!(seen("modules", &facts).await, (faults, vec![]));
         }
     }
 }

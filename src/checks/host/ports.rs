@@ -2,10 +2,10 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::{Job, Phase};
+use crate::checks::{Check, Finding, Observation};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::Files;
+use crate::host::FileView;
 
 const LISTENING: &str = "0A";
 /// The node becomes Ready without these.
@@ -14,7 +14,7 @@ const AUXILIARY: [u16; 2] = [10010, 10256];
 pub struct Ports;
 
 /// Each listening port, with its socket as `/proc/PID/fd` shows it.
-fn listeners(files: &Files) -> Vec<(u16, String)> {
+fn listeners(files: &FileView) -> Vec<(u16, String)> {
     let listener = |line: &str| {
         let columns: Vec<&str> = line.split_whitespace().collect();
         let port = u16::from_str_radix(columns.get(1)?.rsplit(':').next()?, 16).ok()?;
@@ -25,7 +25,7 @@ fn listeners(files: &Files) -> Vec<(u16, String)> {
 }
 
 /// The directory in `/proc` of a process that has the socket.
-fn owner(files: &Files, socket: &str) -> Option<String> {
+fn owner(files: &FileView, socket: &str) -> Option<String> {
     let has_it = |process: &String| {
         let descriptors =
             std::fs::read_dir(files.locate(&format!("{process}/fd"))).into_iter().flatten().flatten();
@@ -38,15 +38,14 @@ fn owner(files: &Files, socket: &str) -> Option<String> {
 
 #[async_trait(?Send)]
 impl Check for Ports {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let (files, unit) = (&job.host.files, &job.layout.unit);
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let (files, unit) = (&facts.files, &facts.layout.unit);
         // A node that runs has its ports, and finding their owners takes a walk through /proc.
-        if job.phase == Phase::Joined && job.host.systemd.unit(unit).await.is_ok_and(|unit| unit.is_active())
-        {
+        if facts.lifecycle.has_registered() && facts.unit(unit).await.is_ok_and(|unit| unit.is_active()) {
             return Ok(Vec::new());
         }
         let mut taken = listeners(files);
-        taken.retain(|(port, _)| job.layout.ports.contains(port));
+        taken.retain(|(port, _)| facts.layout.ports.contains(port));
         taken.sort();
         taken.dedup_by_key(|(port, _)| *port);
         let judge = |(port, socket): (u16, String)| {
@@ -82,7 +81,7 @@ mod tests {
     #[tokio::test]
     async fn a_stranger_is_named_and_the_nodes_own_unit_is_not() {
         let scratch = Scratch::new();
-        let job = Job::sample(&scratch, Distribution::K3s, "");
+        let facts = Facts::sample(&scratch, Distribution::K3s, "");
         scratch.write(
             "/proc/net/tcp6",
             "sl local remote st\n0: 00000000:280A 00000000:0000 0A 0:0 0:0 0 0 0 777 1\n",
@@ -90,13 +89,13 @@ mod tests {
         scratch.host.files.symlink("socket:[777]", "/proc/42/fd/3").unwrap();
         scratch.write("/proc/42/comm", "kubelite\n");
         scratch.write("/proc/42/cgroup", "0::/system.slice/microk8s.service\n");
-        let fault = &check("ports", &job, Mode::Join).await.faults[0];
+        let fault = &check("ports", &facts).await.faults[0];
         assert_eq!(
             (fault.code, fault.summary.as_str()),
             (Code::PortInUse, "kubelite listens on port 10250, which the node needs")
         );
         assert!(fault.remedy.ends_with("systemctl disable --now microk8s.service"));
         scratch.write("/proc/42/cgroup", "0::/system.slice/k3s-agent.service\n");
-        assert_eq!(seen("ports", &job).await, (vec![], vec![]));
+        assert_eq!(seen("ports", &facts).await, (vec![], vec![]));
     }
 }

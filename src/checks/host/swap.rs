@@ -1,14 +1,18 @@
 //! Swap is off where the kubelet refuses it, and stays off.
 
-use async_trait::async_trait;
+use std::collections::BTreeSet;
 
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use crate::changes::{Change, FileChange, Reader, is_masked};
+use crate::checks::finding::UNKNOWN_KUBELET;
 use crate::checks::kubelet_settings::environment_files;
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::Job;
+use crate::checks::{Check, Finding, Observation};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
-use crate::host::programs::Program;
-use crate::host::systemd::Verb;
-use crate::host::{Files, HostError};
+
+use crate::host::{FileView, HostError};
 
 const FSTAB: &str = "/etc/fstab";
 const ADMIN_UNITS: &str = "/etc/systemd/system";
@@ -24,15 +28,15 @@ struct Area {
     used_kib: u64,
 }
 
-fn areas(files: &Files) -> Result<Vec<Area>, HostError> {
+fn areas(files: &FileView) -> Result<Vec<Area>, HostError> {
     let area = |line: &str| {
         let columns: Vec<&str> = line.split_whitespace().collect();
-        Some(Area { path: (*columns.first()?).to_owned(), used_kib: columns.get(3)?.parse().ok()? })
+        Some(Area { path: columns.first()?.replace("\\040", " "), used_kib: columns.get(3)?.parse().ok()? })
     };
     Ok(files.read("/proc/swaps")?.unwrap_or_default().lines().filter_map(area).collect())
 }
 
-fn available_kib(files: &Files) -> u64 {
+fn available_kib(files: &FileView) -> u64 {
     let text = files.peek("/proc/meminfo").unwrap_or_default();
     text.lines()
         .find_map(|line| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse().ok())
@@ -63,92 +67,90 @@ fn with_noauto(fstab: &str) -> String {
 }
 
 /// The links by which targets pull in swap units.
-fn links_in(files: &Files, dir: &str) -> Vec<String> {
+fn links_in(files: &FileView, dir: &str) -> Vec<String> {
     let wishes =
         files.list(dir).into_iter().filter(|path| path.ends_with(".wants") || path.ends_with(".requires"));
     wishes.flat_map(|wishes| files.list(&wishes)).filter(|link| link.ends_with(".swap")).collect()
 }
 
-fn mask(files: &Files, unit: &str) -> Result<(), HostError> {
-    let path = format!("{ADMIN_UNITS}/{unit}");
-    if std::fs::read_link(files.entry(&path)).is_ok_and(|target| target.as_os_str() == "/dev/null") {
-        return Ok(());
+/// The changes that keep swap off at later boots.
+async fn disarm(facts: &Facts) -> Result<Vec<Change>, HostError> {
+    let files = &facts.files;
+    let is_from_fstab =
+        |link: &String| files.peek(link).is_some_and(|unit| unit.contains("SourcePath=/etc/fstab"));
+    let links = ["/run/systemd/generator", "/usr/lib/systemd/system"]
+        .into_iter()
+        .flat_map(|dir| links_in(files, dir));
+    let mut units = Vec::from_iter(
+        links.filter(|it| !is_from_fstab(it)).filter_map(|it| Some(it.rsplit_once('/')?.1.to_owned())),
+    );
+    // The units of discovered partitions are named after device numbers, which change.
+    units.extend((!links_in(files, GPT_UNITS).is_empty()).then(|| "swap.target".to_owned()));
+    let masks: BTreeSet<String> =
+        units.iter().map(|unit| format!("{ADMIN_UNITS}/{unit}")).filter(|it| !is_masked(files, it)).collect();
+    let in_the_way = Vec::from_iter(links_in(files, ADMIN_UNITS).into_iter().chain(masks.clone()));
+    let fstab = FileChange::lines(files, FSTAB, with_noauto)?.read_by(Reader::Systemd);
+    let mut changes = Vec::from_iter(files.exists(FSTAB).then(|| fstab.into()));
+    changes.extend(Change::set_aside(files, &in_the_way, "swap").1);
+    changes.extend(masks.into_iter().map(Change::Mask));
+    for unit in SERVICES {
+        if facts.unit(unit).await?.is_enabled() {
+            changes.push(Change::Disable { unit: unit.to_owned(), reloads: true });
+        }
     }
-    files.move_aside(std::slice::from_ref(&path), "swap")?;
-    files.symlink("/dev/null", &path)
+    Ok(changes)
 }
 
-async fn make_lasting(job: &Job) -> Result<(), HostError> {
-    let (files, systemd) = (&job.host.files, &job.host.systemd);
-    files.edit(FSTAB, with_noauto)?;
-    files.move_aside(&links_in(files, ADMIN_UNITS), "swap")?;
-    for link in
-        ["/run/systemd/generator", "/usr/lib/systemd/system"].iter().flat_map(|dir| links_in(files, dir))
-    {
-        let is_from_fstab = files.peek(&link).is_some_and(|unit| unit.contains("SourcePath=/etc/fstab"));
-        if let Some(unit) = link.rsplit('/').next().filter(|_| !is_from_fstab) {
-            mask(files, unit)?;
-        }
-    }
-    // The units of discovered partitions are named after device numbers, which change.
-    if !links_in(files, GPT_UNITS).is_empty() {
-        mask(files, "swap.target")?;
-    }
-    for service in SERVICES {
-        if systemd.unit(service).await?.is_enabled() {
-            systemd.ask(Verb::Disable, service).await?;
-        }
-    }
-    systemd.reload().await
+/// `None` while that is not known. A cluster may use swap on purpose.
+async fn is_forbidden(facts: &Facts) -> Option<bool> {
+    Some(!flag_allows_swap(facts).await && facts.kubelet_setting("failSwapOn").await? != false)
 }
 
 /// Whether `--fail-swap-on=false` is among the kubelet's flags, wherever they come from.
-async fn flag_allows_swap(job: &Job) -> bool {
-    let mut sources = Vec::from(environment_files(&job.host.files).map(|(_, text)| text));
-    sources.extend(job.host.files.peek("/var/lib/kubelet/kubeadm-flags.env"));
-    sources.extend(job.host.systemd.unit(&job.layout.unit).await.unwrap_or_default().environment);
+async fn flag_allows_swap(facts: &Facts) -> bool {
+    let mut sources = Vec::from(environment_files(&facts.files).map(|(_, text)| text));
+    sources.extend(facts.files.peek("/var/lib/kubelet/kubeadm-flags.env"));
+    sources.extend(facts.unit(&facts.layout.unit).await.unwrap_or_default().environment);
     // Here the flag is only ever named to turn it off.
     let is_passed_on =
-        job.agent_setting("nodeRegistration")["kubeletExtraArgs"].to_string().contains("fail-swap-on");
+        facts.agent_setting("nodeRegistration")["kubeletExtraArgs"].to_string().contains("fail-swap-on");
     is_passed_on || sources.iter().any(|text| text.contains("fail-swap-on=false"))
 }
 
 #[async_trait(?Send)]
 impl Check for Swap {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
-        let areas = areas(&job.host.files)?;
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        Some(json!(is_forbidden(facts).await?))
+    }
+
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let areas = areas(&facts.files)?;
         if areas.is_empty() {
             return Ok(Vec::new());
         }
-        let (kubelet, is_whole) = job.kubelet_config().await;
-        if kubelet["failSwapOn"] == false || flag_allows_swap(job).await {
-            return Ok(Vec::new());
-        }
+
         let fault = Fault::new(Code::SwapEnabled, "swap is on, and the kubelet refuses to run with it")
             .evidence_lines(areas.iter().map(|area| format!("{} is in use as swap", area.path)));
-        // A cluster may use swap on purpose. The server stage says why it cannot be asked yet.
-        if !is_whole && mode == Mode::Join && kubelet["failSwapOn"].is_null() {
-            return Ok(vec![Finding::warning(
-                fault.evidence("it is turned off once the server confirms that this cluster forbids it"),
-            )]);
+        match is_forbidden(facts).await {
+            Some(true) => {}
+            Some(false) => return Ok(Vec::new()),
+            None => {
+                let outlook = "it is turned off once the server confirms that this cluster forbids it";
+                return Ok(vec![Finding::warning(fault.evidence(outlook)).undecided(UNKNOWN_KUBELET)]);
+            }
         }
+        let paths = Vec::from_iter(areas.iter().map(|area| area.path.clone()));
+        let summary = format!("turned off {}, also for later boots", paths.join(", "));
+        let changes =
+            disarm(facts).await?.into_iter().chain(paths.into_iter().map(Change::SwapOff)).collect();
         let (used, available) =
-            (areas.iter().map(|area| area.used_kib).sum::<u64>(), available_kib(&job.host.files));
+            (areas.iter().map(|area| area.used_kib).sum::<u64>(), available_kib(&facts.files));
         Ok(vec![match used <= available / 2 {
-            true => Finding::fault(fault).repairable(),
+            true => Finding::fault(fault).repaired_by(summary, changes),
             false => Finding::fault(fault.evidence(format!(
                 "turning it off could exhaust memory: {used} KiB swapped, {available} KiB available"
             ))),
         }])
-    }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        let files = &job.host.files;
-        let paths: Vec<String> = areas(files)?.into_iter().map(|area| area.path).collect();
-        // First, because active swap is what shows that work is left.
-        make_lasting(job).await?;
-        Program::new(files, "swapoff", &["-a"])?.stdout().await?;
-        Ok(format!("turned off {}, also for later boots", paths.join(", ")))
     }
 }
 
@@ -157,9 +159,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::checks::testing::{assert_repairs, check};
-    use crate::cluster::ServerFacts;
+    use crate::checks::testing::{assert_repairs, check, doctor};
     use crate::config::Distribution;
+    use crate::distro::ServerFacts;
     use crate::host::fake::Scratch;
     use crate::properties::{file_of, lines_but};
 
@@ -183,8 +185,8 @@ mod tests {
         scratch.write("/run/systemd/generator.late/swap.target.wants/dev-vda2.swap", "");
         scratch.write("/etc/systemd/system/multi-user.target.wants/extra.swap", "");
         scratch.unit("zramswap.service", "active", "enabled");
-        let mut job = Job::sample(&scratch, Distribution::Kubeadm, "").knowing(ServerFacts::default());
-        assert_repairs("swap", Code::SwapEnabled, &scratch, &mut job).await;
+        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "").knowing(ServerFacts::sample());
+        assert_repairs("swap", Code::SwapEnabled, &scratch, &mut facts).await;
         assert_eq!(
             scratch.read(FSTAB),
             "/dev/vda / ext4 defaults 0 1\n/swapfile\tnone\tswap\tsw,noauto\t0 0\n"
@@ -198,20 +200,32 @@ mod tests {
 
     #[tokio::test]
     async fn swap_stays_where_it_is_allowed_may_be_allowed_or_is_needed() {
-        let allowing =
-            ServerFacts { kubelet: serde_json::json!({"failSwapOn": false}), ..ServerFacts::default() };
+        let allowing = ServerFacts { kubelet: Some(json!({"failSwapOn": false})), ..ServerFacts::default() };
         let by_flag =
             "cluster: {extra_config: {nodeRegistration: {kubeletExtraArgs: {fail-swap-on: false}}}}";
         let (idle, busy) = (swapping(0), swapping(900));
-        for (job, faults) in [
-            (Job::sample(&idle, Distribution::K3s, ""), 0),
-            (Job::sample(&idle, Distribution::Kubeadm, "").knowing(allowing), 0),
-            (Job::sample(&idle, Distribution::Kubeadm, ""), 0),
-            (Job::sample(&idle, Distribution::Kubeadm, by_flag).knowing(ServerFacts::default()), 0),
-            (Job::sample(&busy, Distribution::Kubeadm, "").knowing(ServerFacts::default()), 1),
+        for (facts, faults) in [
+            (Facts::sample(&idle, Distribution::K3s, ""), 0),
+            (Facts::sample(&idle, Distribution::Kubeadm, "").knowing(allowing), 0),
+            (Facts::sample(&idle, Distribution::Kubeadm, ""), 0),
+            (Facts::sample(&idle, Distribution::Kubeadm, by_flag).knowing(ServerFacts::sample()), 0),
+            (Facts::sample(&busy, Distribution::Kubeadm, "").knowing(ServerFacts::sample()), 1),
         ] {
-            let report = check("swap", &job, Mode::Join).await;
+            let report = check("swap", &facts).await;
             assert_eq!((report.faults.len(), report.repairs.len()), (faults, 0));
+        }
+    }
+
+    #[tokio::test]
+    async fn doctor_leaves_swap_alone_while_the_clusters_settings_are_not_known() {
+        let scratch = swapping(0);
+        let sample = || Facts::sample(&scratch, Distribution::Kubeadm, "");
+        for facts in [
+            sample().failing(Fault::new(Code::ServerUnreachable, "")),
+            sample().knowing(ServerFacts::default()),
+        ] {
+            let report = doctor("swap", &facts, true).await;
+            assert_eq!((report.repairs.len(), report.undecided.len()), (0, 1));
         }
     }
 

@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::Job;
+use crate::checks::{Check, Finding, Observation};
 use crate::config::AddressChoice;
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::network::View;
 
@@ -21,19 +21,26 @@ fn judge(choice: &AddressChoice, view: &View) -> Option<Fault> {
         .find(|own| choice.is_exact() && own.contains(&choice.0));
     Some(match neighbour {
         // The NIC is there, so no waiting will bring the address.
-        Some(own) => Fault::new(Code::NodeIpWrong, format!("node.ip is {choice}, but this machine's address in that subnet is {}", own.addr()))
-            .remedy(format!("In a template, name the subnet and not one address: echo 'node: {{ip: {}}}' > /etc/joinagent/config.d/ip.yaml", own.trunc())),
-        None => Fault::new(Code::InterfaceMissing, format!("no interface has an address in {choice}, which node.ip asks for")),
+        Some(own) => Fault::new(
+            Code::NodeIpWrong,
+            format!("node.ip is {choice}, but this machine's address in that subnet is {}", own.addr()),
+        )
+        .remedy("In a template, name the subnet and not one address")
+        .command(format!("echo 'node: {{ip: {}}}' > /etc/joinagent/config.d/ip.yaml", own.trunc())),
+        None => Fault::new(
+            Code::InterfaceMissing,
+            format!("no interface has an address in {choice}, which node.ip asks for"),
+        ),
     })
 }
 
 #[async_trait(?Send)]
 impl Check for Addresses {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let view = job.host.network.view().await?;
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let view = facts.network().await?;
         let mut faults: Vec<Fault> =
-            job.settings.node.ip.iter().filter_map(|choice| judge(choice, &view)).collect();
-        if let Some(name) = job.agent_setting("flannel-iface").as_str()
+            facts.settings.node.ip.iter().filter_map(|choice| judge(choice, &view)).collect();
+        if let Some(name) = facts.agent_setting("flannel-iface").as_str()
             && view.link_named(name).is_none_or(|link| link.addresses.is_empty())
         {
             faults.push(Fault::new(
@@ -71,7 +78,7 @@ mod tests {
             ("cluster: {extra_config: {flannel-iface: eth1}}", vec![Code::InterfaceMissing]),
         ] {
             assert_eq!(
-                seen("addresses", &Job::sample(&scratch, Distribution::K3s, config)).await.0,
+                seen("addresses", &Facts::sample(&scratch, Distribution::K3s, config)).await.0,
                 expected,
                 "{config}"
             );

@@ -13,8 +13,9 @@ use tokio::net::TcpSocket;
 use async_trait::async_trait;
 
 use super::route::network_file;
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
+use crate::changes::{Change, FileChange};
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::PUBLIC;
 use crate::host::network::Link;
@@ -22,7 +23,7 @@ use crate::kube;
 
 /// What tunnels and clouds commonly leave, largest first.
 const SIZES: [u32; 7] = [1492, 1450, 1420, 1400, 1380, 1350, 1280];
-const PATIENCE: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct PathMtu;
 
@@ -31,23 +32,23 @@ async fn handshake(server: SocketAddr, mtu: Option<u32>) -> Option<(SocketAddr, 
     let (socket, headers) =
         if server.is_ipv4() { (TcpSocket::new_v4().ok()?, 40) } else { (TcpSocket::new_v6().ok()?, 60) };
     mtu.map(|mtu| setsockopt(&socket, TcpMaxSeg, &(mtu - headers))).transpose().ok()?;
-    let stream = tokio::time::timeout(PATIENCE, socket.connect(server)).await.ok()?.ok()?;
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, socket.connect(server)).await.ok()?.ok()?;
     Some((
         stream.local_addr().ok()?,
-        tokio::time::timeout(PATIENCE, kube::shake_hands(stream, server.ip())).await.is_ok(),
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, kube::shake_hands(stream, server.ip())).await.is_ok(),
     ))
 }
 
 /// The link towards the server, and the largest size that passes, if full size does not.
-async fn black_hole(job: &Job) -> Option<(Link, u32)> {
-    job.server().await.err().filter(|fault| {
+async fn black_hole(facts: &Facts) -> Option<(Link, u32)> {
+    facts.server().await.err().filter(|fault| {
         fault.code == Code::ServerUnreachable
             && fault.evidence.contains(&kube::KubeError::TimedOut.to_string())
     })?;
-    let endpoint = job.endpoint().ok()?;
-    let server = SocketAddr::new(*job.host.dns.resolve(&endpoint.host).await.ok()?.first()?, endpoint.port());
+    let endpoint = facts.endpoint().ok()?;
+    let server = SocketAddr::new(*facts.dns.resolve(&endpoint.host).await.ok()?.first()?, endpoint.port());
     let (local, false) = handshake(server, None).await? else { return None };
-    let link = job.host.network.view().await.ok()?.address_in(local.ip().into())?.0.clone();
+    let link = facts.network().await.ok()?.address_in(local.ip().into())?.0.clone();
     // Full size is tried again beside the others, in case the server was only busy.
     let sizes: Vec<Option<u32>> =
         [None].into_iter().chain(SIZES.into_iter().filter(|&size| size < link.mtu).map(Some)).collect();
@@ -58,11 +59,12 @@ async fn black_hole(job: &Job) -> Option<(Link, u32)> {
 
 #[async_trait(?Send)]
 impl Check for PathMtu {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        if job.phase == Phase::Joined || !job.settings.names_a_cluster() {
+    async fn observe(&self, facts: &Facts) -> Observation {
+        if facts.lifecycle.has_registered() || !facts.settings.names_a_cluster() {
             return Err(Trouble::Skipped("it applies only before the join, with a server configured"));
         }
-        let Some((Link { name, mtu, .. }, largest)) = black_hole(job).await else { return Ok(Vec::new()) };
+        let Some((link, largest)) = black_hole(facts).await else { return Ok(Vec::new()) };
+        let Link { name, mtu, .. } = &link;
         let fault = Fault::new(
             Code::MtuBlackhole,
             format!("packets of {mtu} bytes from the server are lost, and {largest} bytes pass"),
@@ -70,24 +72,17 @@ impl Check for PathMtu {
         .evidence(format!("a TLS handshake over {name} stalls, and completes with smaller segments"))
         .remedy("Lower the MTU, lastingly in the network's configuration, or now")
         .command(format!("ip link set dev {name} mtu {largest}"));
-        Ok(vec![Finding::fault(fault).repairable()])
-    }
-
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let (link, largest) = black_hole(job).await.ok_or_else(|| fault.clone())?;
-        let mut lasts = "until the next boot";
-        if let Some(name) = network_file(&job.host.files, &link) {
-            let setting =
-                format!("# Written by joinagent.\n[Link]\nMTUBytes={largest}\n\n[DHCPv4]\nUseMTU=no\n");
-            job.host.files.write(
-                &format!("/etc/systemd/network/{name}.d/50-joinagent-mtu.conf"),
-                setting,
-                PUBLIC,
-            )?;
-            lasts = "also for later boots";
-        }
-        job.host.network.set_mtu(link.index, largest).await?;
-        Ok(format!("lowered the MTU of {} to {largest}, {lasts}", link.name))
+        let setting = format!("# Written by joinagent.\n[Link]\nMTUBytes={largest}\n\n[DHCPv4]\nUseMTU=no\n");
+        let drop_in = network_file(&facts.files, &link).map(|name| {
+            FileChange::new(format!("/etc/systemd/network/{name}.d/50-joinagent-mtu.conf"), setting, PUBLIC)
+        });
+        let lasts = if drop_in.is_some() { "also for later boots" } else { "until the next boot" };
+        let summary = format!("lowered the MTU of {name} to {largest}, {lasts}");
+        Ok(vec![
+            Finding::fault(fault)
+                .repaired_by(summary, vec![Change::Mtu { link, mtu: largest }])
+                .after(drop_in.map(Change::from)),
+        ])
     }
 }
 
@@ -116,8 +111,8 @@ mod tests {
             }
         });
         let timed_out = Fault::new(Code::ServerUnreachable, "").evidence(kube::KubeError::TimedOut);
-        let mut job = Job::sample(&scratch, Distribution::K3s, &config).failing(timed_out);
-        assert_repairs("path MTU", Code::MtuBlackhole, &scratch, &mut job).await;
+        let mut facts = Facts::sample(&scratch, Distribution::K3s, &config).failing(timed_out);
+        assert_repairs("path MTU", Code::MtuBlackhole, &scratch, &mut facts).await;
         assert_eq!(scratch.requests(), ["mtu 1400 on 2"]);
     }
 }

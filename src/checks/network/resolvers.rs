@@ -1,23 +1,24 @@
 //! Every name that the node needs resolves.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
+use serde_json::{Value, json};
 
-use super::resolver_fallback::{self, Fallback, Resolver};
+use super::resolver_fallback::{self, site_servers};
 use crate::checks::runtime::proxy::exempts;
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::{Job, Phase};
+use crate::checks::{Check, Finding, Observation, Trouble};
 use crate::config::{Server, WebUrl};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::dns::{Answer, Unresolved};
 
 pub struct Resolvers;
 
-fn needed_names(job: &Job) -> Vec<String> {
-    let settings = &job.settings;
+/// `is_joining` adds those that only a join needs.
+fn needed_names(facts: &Facts, is_joining: bool) -> Vec<String> {
+    let settings = &facts.settings;
     let proxy = &settings.network.proxy;
     let mut outside: Vec<String> = Vec::new();
     for (name, registry) in &settings.registries {
@@ -25,13 +26,10 @@ fn needed_names(job: &Job) -> Vec<String> {
         let own = name.0.parse::<Server>().ok().filter(|_| registry.mirrors.is_empty() && name.0 != "*");
         outside.extend(registry.mirrors.iter().map(WebUrl::host).chain(own.map(|it| it.host)));
     }
-    if settings.install.version.is_some()
-        && job.phase == Phase::Before
-        && job.program(&job.distribution.to_string()).is_none()
-    {
+    if settings.install.version.is_some() && is_joining && facts.program(facts.features.kubelet).is_none() {
         outside.push(settings.install.url.as_ref().map_or_else(|| "github.com".to_owned(), WebUrl::host));
     }
-    if settings.control.name_lookup.0 && settings.node.name.is_none() && job.phase == Phase::Before {
+    if settings.control.name_lookup.0 && settings.node.name.is_none() && is_joining {
         outside.extend(settings.control.url.iter().map(WebUrl::host));
     }
     // The proxy resolves what goes through it.
@@ -46,42 +44,33 @@ fn needed_names(job: &Job) -> Vec<String> {
     names
 }
 
-async fn unresolved(job: &Job) -> Vec<Unresolved> {
-    join_all(needed_names(job).iter().map(|name| job.host.dns.resolve(name)))
-        .await
-        .into_iter()
-        .filter_map(Result::err)
-        .collect()
+async fn answers(facts: &Facts, servers: &[IpAddr], name: &str) -> Vec<(IpAddr, Answer)> {
+    join_all(servers.iter().map(async |&server| (server, facts.dns.ask(server, name).await))).await
 }
 
-async fn answers(job: &Job, servers: &[IpAddr], name: &str) -> Vec<(IpAddr, Answer)> {
-    join_all(servers.iter().map(async |&server| (server, job.host.dns.ask(server, name).await))).await
+/// The servers that resolve it, and the first one's addresses.
+fn resolving(answers: &[(IpAddr, Answer)]) -> (Vec<IpAddr>, Vec<IpAddr>) {
+    let (mut servers, mut addresses) = (Vec::new(), None);
+    for (server, answer) in answers {
+        if let Answer::Addresses(found) = answer {
+            servers.push(*server);
+            addresses.get_or_insert_with(|| found.clone());
+        }
+    }
+    (servers, addresses.unwrap_or_default())
 }
 
-fn resolving(answers: &[(IpAddr, Answer)]) -> Vec<IpAddr> {
-    answers
-        .iter()
-        .filter(|(_, answer)| matches!(answer, Answer::Addresses(_)))
-        .map(|(server, _)| *server)
-        .collect()
-}
-
-async fn judge(job: &Job, failure: Unresolved) -> Finding {
-    let (name, configured) = (&failure.name, &job.settings.network.fallback_dns);
+async fn judge(facts: &Facts, failure: Unresolved) -> Result<Finding, Trouble> {
+    let (name, configured) = (&failure.name, &facts.settings.network.fallback_dns);
     // A local stub hides which of its servers said what.
-    let upstream = Resolver::detect(&job.host).upstream(&job.host);
-    let unasked: Vec<IpAddr> = upstream
-        .into_iter()
-        .filter(|server| !failure.answers.iter().any(|(asked, _)| asked == server))
-        .collect();
-    let (others, fallbacks) = tokio::join!(answers(job, &unasked, name), answers(job, configured, name));
-    let own = failure
-        .answers
-        .iter()
-        .filter(|(server, _)| !server.is_loopback() || others.is_empty())
-        .chain(&others);
-    let mut evidence: Vec<String> = own.map(|(server, answer)| format!("{server} {answer}")).collect();
-    if unasked.is_empty() && failure.answers.iter().all(|(server, _)| server.is_loopback()) {
+    let (mut site, mut unasked) = (failure.answers, site_servers(facts));
+    site.retain(|(server, _)| unasked.contains(server));
+    unasked.retain(|server| !site.iter().any(|(asked, _)| asked == server));
+    let (others, fallbacks) = tokio::join!(answers(facts, &unasked, name), answers(facts, configured, name));
+    site.extend(others);
+    let mut evidence: Vec<String> =
+        site.iter().map(|(server, answer)| format!("{server} {answer}")).collect();
+    if site.is_empty() {
         evidence.push("the machine knows no name server other than its own".to_owned());
     }
     evidence.extend(fallbacks.iter().map(|(server, answer)| format!("the fallback {server} {answer}")));
@@ -96,48 +85,47 @@ async fn judge(job: &Job, failure: Unresolved) -> Finding {
             .remedy("Correct the name, or name a server that knows it")
             .command("echo 'network: {fallback_dns: [ADDRESS]}' > /etc/joinagent/config.d/dns.yaml");
     }
-    Finding::fault(fault).repairable_if(!resolving(&fallbacks).is_empty())
+    let (servers, addresses) = resolving(&fallbacks);
+    // A site's server that knows the name is only slow to be reached.
+    if servers.is_empty()
+        || (!resolving(&site).0.is_empty() && site.iter().all(|(_, it)| *it != Answer::Denied))
+    {
+        return Ok(Finding::fault(fault));
+    }
+    let (summary, changes) = resolver_fallback::cure(facts, name, &site, &servers, &addresses).await?;
+    Ok(Finding::fault(fault).repaired_by(summary, changes))
+}
+
+/// How the site answers for a name, and whether a listed address has moved. `None` while nothing answers.
+async fn standing(facts: &Facts, name: &str) -> Option<(bool, bool, bool)> {
+    let (site, fallback) = (site_servers(facts), &facts.settings.network.fallback_dns);
+    let (site, fallbacks) = tokio::join!(answers(facts, &site, name), answers(facts, fallback, name));
+    let is_silent = |answers: &[(IpAddr, Answer)]| answers.iter().all(|(_, it)| *it == Answer::Silent);
+    let (listed, current) = (resolver_fallback::listed(&facts.files, name), resolving(&fallbacks).1);
+    let has_moved =
+        !listed.is_empty() && !current.is_empty() && !listed.iter().any(|it| current.contains(it));
+    (!is_silent(&site) || !is_silent(&fallbacks))
+        .then(|| (is_silent(&site), resolving(&site).0.is_empty(), has_moved))
 }
 
 #[async_trait(?Send)]
 impl Check for Resolvers {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        Ok(join_all(unresolved(job).await.into_iter().map(|failure| judge(job, failure))).await)
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        let (names, fallback) = (needed_names(facts, true), &facts.settings.network.fallback_dns);
+        if fallback.is_empty() {
+            return Some(Value::Null);
+        }
+        let standings: Option<Vec<_>> =
+            join_all(names.iter().map(|name| standing(facts, name))).await.into_iter().collect();
+        Some(json!([fallback, names, standings?]))
     }
 
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let failing: Vec<String> = unresolved(job).await.into_iter().map(|failure| failure.name).collect();
-        let mut fallback = Fallback::default();
-        for name in &failing {
-            let servers = resolving(&answers(job, &job.settings.network.fallback_dns, name).await);
-            if !servers.is_empty() && fallback.servers.is_empty() {
-                fallback.servers = servers;
-                fallback.names.push(name.clone());
-            } else if fallback.servers.first().is_some_and(|first| servers.contains(first)) {
-                fallback.servers.retain(|server| servers.contains(server));
-                fallback.names.push(name.clone());
-            }
-        }
-        let first = *fallback.servers.first().ok_or_else(|| fault.clone())?;
-        for name in needed_names(job).into_iter().filter(|name| !failing.contains(name)) {
-            if job.host.dns.in_hosts_file(&name).is_empty()
-                && job.host.dns.ask(first, &name).await == Answer::Denied
-            {
-                fallback.would_break.push(name);
-            }
-        }
-        let summary = resolver_fallback::apply(job, &fallback).await?;
-        // The resolver takes the change in its own time.
-        let settled = async {
-            while !join_all(fallback.names.iter().map(|name| job.host.dns.resolve(name)))
-                .await
-                .iter()
-                .all(Result::is_ok)
-            {
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(3), settled).await;
-        Ok(summary)
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let names = needed_names(facts, !facts.lifecycle.has_started());
+        let failures = join_all(names.iter().map(|name| facts.dns.resolve(name)))
+            .await
+            .into_iter()
+            .filter_map(Result::err);
+        join_all(failures.map(|failure| judge(facts, failure))).await.into_iter().collect()
     }
 }

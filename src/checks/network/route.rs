@@ -3,39 +3,41 @@
 use std::net::IpAddr;
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 
-use crate::checks::{Check, Finding, Mode, Observation};
-use crate::cluster::Job;
+use crate::changes::{Change, FileChange, Reader};
+use crate::checks::{Check, Finding, Observation};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::network::{Link, OUR_ROUTE_METRIC, View};
-use crate::host::{Files, HostError, PUBLIC};
+use crate::host::{FileView, PUBLIC};
 
 pub struct DefaultRoute;
 
 /// The link whose subnet holds the gateway; else the node's; else the only one that could be meant.
-fn link_for<'a>(job: &Job, gateway: IpAddr, view: &'a View) -> Option<&'a Link> {
+fn link_for<'a>(facts: &Facts, gateway: IpAddr, view: &'a View) -> Option<&'a Link> {
     let of_family =
         |link: &&Link| link.is_up && link.addresses.iter().any(|it| it.addr().is_ipv4() == gateway.is_ipv4());
     let mut candidates: Vec<&Link> = view.links.iter().filter(of_family).collect();
     let by_subnet =
         candidates.iter().copied().find(|link| link.addresses.iter().any(|subnet| subnet.contains(&gateway)));
     // A bridge such as docker0 has an address, and leads nowhere.
-    candidates.retain(|link| job.host.files.exists(&format!("/sys/class/net/{}/device", link.name)));
-    let choices = &job.settings.node.ip;
+    candidates.retain(|link| facts.files.exists(&format!("/sys/class/net/{}/device", link.name)));
+    let choices = &facts.settings.node.ip;
     let by_node = || choices.iter().find_map(|choice| view.address_in(choice.0)).map(|(link, _)| link);
     let the_only = || candidates.first().copied().filter(|_| candidates.len() == 1 && choices.is_empty());
     by_subnet.or_else(by_node).or_else(the_only)
 }
 
 /// The `.network` file by which networkd manages a link.
-pub(super) fn network_file(files: &Files, link: &Link) -> Option<String> {
+pub(super) fn network_file(files: &FileView, link: &Link) -> Option<String> {
     let state = files.peek(&format!("/run/systemd/netif/links/{}", link.index))?;
     state.lines().find_map(|line| line.strip_prefix("NETWORK_FILE="))?.rsplit('/').next().map(str::to_owned)
 }
 
 /// Hands the route to whatever manages the link, so that it returns with each lease and boot.
-async fn make_lasting(job: &Job, gateway: IpAddr, link: &Link, view: &View) -> Result<bool, HostError> {
-    let files = &job.host.files;
+fn lasting(facts: &Facts, gateway: IpAddr, link: &Link, view: &View) -> Option<FileChange> {
+    let files = &facts.files;
     if let Some(name) = network_file(files, link) {
         // A file that several links share would give each of them the route.
         if view
@@ -43,44 +45,52 @@ async fn make_lasting(job: &Job, gateway: IpAddr, link: &Link, view: &View) -> R
             .iter()
             .any(|other| other.index != link.index && network_file(files, other).as_ref() == Some(&name))
         {
-            return Ok(false);
+            return None;
         }
         let route = format!(
             "# Written by joinagent.\n[Route]\nGateway={gateway}\nGatewayOnLink=yes\nMetric={OUR_ROUTE_METRIC}\n"
         );
-        if files.write(&format!("/etc/systemd/network/{name}.d/50-joinagent-route.conf"), route, PUBLIC)? {
-            job.host.systemd.reload_networkd().await?;
-        }
-        return Ok(true);
+        let path = format!("/etc/systemd/network/{name}.d/50-joinagent-route.conf");
+        return Some(FileChange::new(path, route, PUBLIC).read_by(Reader::Networkd));
     }
     let dirs = ["/etc/NetworkManager/dispatcher.d", "/etc/network/if-up.d"];
-    let (Some(dir), Ok(name)) = (dirs.iter().find(|dir| files.exists(dir)), shlex::try_quote(&link.name))
-    else {
-        return Ok(false);
-    };
+    let (dir, name) = (dirs.iter().find(|dir| files.exists(dir))?, shlex::try_quote(&link.name).ok()?);
     let add = format!("ip route replace default via {gateway} dev {name} onlink metric {OUR_ROUTE_METRIC}");
     let script = format!(
         "#!/bin/sh\n# Written by joinagent.\n[ \"${{IFACE:-$1}}\" = {name} ] || exit 0\n{add} || true\n"
     );
-    files.write(&format!("{dir}/50-joinagent-route"), script, 0o755).map(|_| true)
+    Some(FileChange::new(format!("{dir}/50-joinagent-route"), script, 0o755))
 }
 
 #[async_trait(?Send)]
 impl Check for DefaultRoute {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let (view, gateway) = (job.host.network.view().await?, job.settings.network.gateway);
-        if view
-            .default_routes
-            .iter()
-            .any(|route| gateway.is_none_or(|gateway| gateway.is_ipv4() == route.is_ipv4))
-        {
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        Some(json!(facts.settings.network.gateway))
+    }
+
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let (view, gateway) = (facts.network().await?, facts.settings.network.gateway);
+        let of_family =
+            view.default_routes.iter().filter(|route| gateway.is_none_or(|it| it.is_ipv4() == route.is_ipv4));
+        let (ours, others): (Vec<_>, Vec<_>) =
+            of_family.partition(|route| gateway.is_some() && route.ours_via == gateway);
+        if !others.is_empty() {
             return Ok(Vec::new());
         }
         let fault = Fault::new(Code::NoDefaultRoute, "the machine has no default route")
             .evidence_lines(view.describe());
-        let finding = match gateway {
-            Some(gateway) if link_for(job, gateway, &view).is_some() => Finding::fault(fault).repairable(),
-            Some(gateway) => Finding::fault(fault.evidence(format!(
+        let finding = match gateway.map(|gateway| (gateway, link_for(facts, gateway, &view))) {
+            Some((gateway, Some(link))) => {
+                let file = lasting(facts, gateway, link, &view);
+                let until = if file.is_some() { "" } else { "; joinagent adds it again at each boot" };
+                let summary = format!("added a default route via {gateway} on {}{until}", link.name);
+                // The route comes first, or the network manager would race for it.
+                let route = ours.is_empty().then(|| Change::Route { gateway, link: link.clone() });
+                Finding::fault(fault)
+                    .repaired_by(summary, Vec::from_iter(file.map(Change::from)))
+                    .after(route)
+            }
+            Some((gateway, None)) => Finding::fault(fault.evidence(format!(
                 "no interface clearly leads to the gateway {gateway}; node.ip can name one"
             ))),
             None => Finding::fault(
@@ -90,20 +100,8 @@ impl Check for DefaultRoute {
             ),
         };
         // A kubelet that is told its address needs no route to guess it from.
-        Ok(vec![finding.blocking_if(!job.is_kubeadm() || job.settings.node.ip.is_empty())])
-    }
-
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let view = job.host.network.view().await?;
-        let gateway = job.settings.network.gateway.ok_or_else(|| fault.clone())?;
-        let link = link_for(job, gateway, &view).ok_or_else(|| fault.clone())?;
-        job.host.network.add_default_route(gateway, link).await?;
-        let until = if make_lasting(job, gateway, link, &view).await? {
-            ""
-        } else {
-            "; joinagent adds it again at each boot"
-        };
-        Ok(format!("added a default route via {gateway} on {}{until}", link.name))
+        let blocks = facts.features.embeds_pod_network || facts.settings.node.ip.is_empty();
+        Ok(vec![finding.blocking_if(blocks).quiet_if(!ours.is_empty())])
     }
 }
 
@@ -128,8 +126,8 @@ mod tests {
             "/run/systemd/netif/links/2",
             "NETWORK_FILE=/run/systemd/network/10-netplan-eth0.network\n",
         );
-        let mut job = Job::sample(&scratch, Distribution::K3s, "network: {gateway: 198.51.100.1}");
-        assert_repairs("route", Code::NoDefaultRoute, &scratch, &mut job).await;
+        let mut facts = Facts::sample(&scratch, Distribution::K3s, "network: {gateway: 198.51.100.1}");
+        assert_repairs("route", Code::NoDefaultRoute, &scratch, &mut facts).await;
         assert_eq!(scratch.requests(), ["route via 198.51.100.1 on eth0", "reload networkd"]);
         assert!(
             scratch
@@ -150,7 +148,7 @@ mod tests {
         };
         scratch.fake.view.borrow_mut().links.push(eth1);
         for config in ["", "network: {gateway: 198.51.100.1}"] {
-            let report = check("route", &Job::sample(&scratch, Distribution::K3s, config), Mode::Join).await;
+            let report = check("route", &Facts::sample(&scratch, Distribution::K3s, config)).await;
             assert_eq!((report.faults[0].code, scratch.requests().len()), (Code::NoDefaultRoute, 0));
         }
     }

@@ -3,9 +3,12 @@
 use std::net::IpAddr;
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::Job;
+use crate::changes::FileChange;
+use crate::checks::finding::UNKNOWN_KUBELET;
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::PUBLIC;
 use crate::host::dns::{RESOLV_CONF, RESOLVED_UPSTREAM, server_lines};
@@ -15,32 +18,49 @@ const CANDIDATES: [&str; 3] = [RESOLV_CONF, RESOLVED_UPSTREAM, "/run/NetworkMana
 
 pub struct PodResolver;
 
-fn is_usable(job: &Job, path: &str) -> bool {
-    let servers = job.host.dns.servers(path);
+fn is_usable(facts: &Facts, path: &str) -> bool {
+    let servers = facts.dns.servers(path);
     !servers.is_empty() && !servers.iter().any(IpAddr::is_loopback)
 }
 
-fn replacement(job: &Job) -> Option<&'static str> {
-    CANDIDATES.into_iter().find(|path| is_usable(job, path))
+fn replacement(facts: &Facts) -> Option<&'static str> {
+    CANDIDATES.into_iter().find(|path| is_usable(facts, path))
 }
 
 #[async_trait(?Send)]
 impl Check for PodResolver {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
-        let (kubelet, is_whole) = job.kubelet_config().await;
-        let fault = match kubelet["resolvConf"].as_str() {
-            None if !is_whole => return Err(Trouble::Skipped("the kubelet's settings are not known")),
-            None if CANDIDATES[..2].iter().any(|path| is_usable(job, path))
-                && (!job.is_kubeadm() || is_usable(job, RESOLV_CONF)) =>
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        let inherited = facts.distro.kubelet_defaults(facts).await.filter(|_| !facts.features.picks_resolver);
+        let own = [
+            facts.settings.node.kubelet.get("resolvConf"),
+            facts.settings.cluster.extra_config.get("resolv-conf"),
+        ];
+        let is_known = inherited.is_some() || facts.features.picks_resolver;
+        is_known.then(|| {
+            json!([
+                inherited.unwrap_or_default()["resolvConf"],
+                own,
+                facts.settings.network.fallback_dns,
+                replacement(facts)
+            ])
+        })
+    }
+
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let setting = facts.kubelet_setting("resolvConf").await.ok_or(Trouble::Undecided(UNKNOWN_KUBELET))?;
+        let picks_resolver = facts.features.picks_resolver;
+        let fault = match setting.as_str() {
+            None if CANDIDATES[..2].iter().any(|path| is_usable(facts, path))
+                && (picks_resolver || is_usable(facts, RESOLV_CONF)) =>
             {
                 return Ok(Vec::new());
             }
-            None if !job.is_kubeadm() => Fault::new(
+            None if picks_resolver => Fault::new(
                 Code::DnsLoop,
-                format!("no resolver file suits pods, so {} would give them 8.8.8.8", job.distribution),
+                format!("no resolver file suits pods, so {} would give them 8.8.8.8", facts.distribution),
             ),
-            Some(path) if path.is_empty() || is_usable(job, path) => return Ok(Vec::new()),
-            Some(path) if !job.host.files.exists(path) => Fault::new(
+            Some(path) if path.is_empty() || is_usable(facts, path) => return Ok(Vec::new()),
+            Some(path) if !facts.files.exists(path) => Fault::new(
                 Code::ResolvConfMissing,
                 format!("the kubelet gives pods {path}, which does not exist here"),
             ),
@@ -53,29 +73,29 @@ impl Check for PodResolver {
             ),
         };
         // A choice that was made for this node is reported, not overruled.
-        let is_inherited = !job.settings.node.kubelet.contains_key("resolvConf")
-            && (job.is_kubeadm() || kubelet["resolvConf"].is_null());
-        let has_cure = replacement(job).is_some() || !job.settings.network.fallback_dns.is_empty();
-        Ok(vec![Finding::warning(fault).repairable_if(mode == Mode::Join && is_inherited && has_cure)])
-    }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        let path = match replacement(job) {
-            Some(path) => path.to_owned(),
-            None => {
-                let path = format!(
-                    "/etc/{}/joinagent-resolv.conf",
-                    if job.is_kubeadm() { "kubernetes" } else { "rancher" }
-                );
-                let servers = server_lines(&job.settings.network.fallback_dns);
-                job.host.files.write(&path, servers, PUBLIC).map(|_| path)?
-            }
+        let is_inherited =
+            !facts.settings.node.kubelet.contains_key("resolvConf") && (!picks_resolver || setting.is_null());
+        let (fallback, own) = (
+            &facts.settings.network.fallback_dns,
+            format!("{}/joinagent-resolv.conf", facts.features.config_dir),
+        );
+        let file = replacement(facts)
+            .is_none()
+            .then(|| FileChange::new(&own, server_lines(fallback), PUBLIC).into());
+        let path = replacement(facts).unwrap_or(&own);
+        let settings = if picks_resolver {
+            json!({"agent": {"resolv-conf": path}})
+        } else {
+            json!({"kubelet": {"resolvConf": path}})
         };
-        match job.is_kubeadm() {
-            true => job.memory.kubelet.borrow_mut()["resolvConf"] = path.as_str().into(),
-            false => job.memory.agent_config.borrow_mut()["resolv-conf"] = path.as_str().into(),
-        }
-        Ok(format!("gave pods the resolver file {path}"))
+        let is_curable = is_inherited && (file.is_none() || !fallback.is_empty());
+        let summary = format!("gave pods the resolver file {path}");
+        Ok(vec![
+            Finding::warning(fault)
+                .overridden_by(facts, summary, "pod-resolver", settings)
+                .after(file)
+                .curable_if(is_curable),
+        ])
     }
 }
 
@@ -86,12 +106,10 @@ mod tests {
     use crate::config::Distribution;
     use crate::host::fake::Scratch;
 
-    fn inheriting(scratch: &Scratch, path: &str) -> Job {
-        let facts = crate::cluster::ServerFacts {
-            kubelet: serde_json::json!({"resolvConf": path}),
-            ..Default::default()
-        };
-        Job::sample(scratch, Distribution::Kubeadm, "").knowing(facts)
+    fn inheriting(scratch: &Scratch, path: &str) -> Facts {
+        let told =
+            crate::distro::ServerFacts { kubelet: Some(json!({"resolvConf": path})), ..Default::default() };
+        Facts::sample(scratch, Distribution::Kubeadm, "").knowing(told)
     }
 
     #[tokio::test]
@@ -100,19 +118,19 @@ mod tests {
             let scratch = Scratch::new();
             scratch.write(RESOLV_CONF, "nameserver 127.0.0.53\n");
             scratch.write(CANDIDATES[1], "nameserver 192.0.2.53\n");
-            let mut job = inheriting(&scratch, path);
-            assert_repairs("pod resolver", code, &scratch, &mut job).await;
-            assert_eq!(job.own_kubelet_config()["resolvConf"], CANDIDATES[1]);
+            let mut facts = inheriting(&scratch, path);
+            assert_repairs("pod resolver", code, &scratch, &mut facts).await;
+            assert_eq!(facts.own_kubelet_config()["resolvConf"], CANDIDATES[1]);
         }
     }
 
     #[tokio::test]
     async fn k3s_gets_the_fallback_rather_than_a_public_resolver() {
         let scratch = Scratch::new();
-        let mut job = Job::sample(&scratch, Distribution::K3s, "network: {fallback_dns: 192.0.2.53}");
-        assert_repairs("pod resolver", Code::DnsLoop, &scratch, &mut job).await;
+        let mut facts = Facts::sample(&scratch, Distribution::K3s, "network: {fallback_dns: 192.0.2.53}");
+        assert_repairs("pod resolver", Code::DnsLoop, &scratch, &mut facts).await;
         assert_eq!(
-            scratch.read(job.agent_setting("resolv-conf").as_str().unwrap()),
+            scratch.read(facts.agent_setting("resolv-conf").as_str().unwrap()),
             "nameserver 192.0.2.53\n"
         );
     }

@@ -1,13 +1,16 @@
 //! The runtime pulls through the configured proxy, and no proxy stands between node and cluster.
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 
-use super::{CONTAINERD, uses_containerd};
+use crate::changes::{FileChange, Reader};
+use crate::checks::finding::outdated;
 use crate::checks::kubelet_settings::environment_files;
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::{Job, Phase};
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::{HostError, PRIVATE, PUBLIC};
+use crate::runtime::{CONTAINERD, uses_containerd};
 
 pub struct Proxy;
 
@@ -25,29 +28,35 @@ fn quoted(value: &str) -> String {
 }
 
 impl Plan {
-    fn files(&self) -> [(String, String, u32); 2] {
+    fn files(&self) -> Vec<FileChange> {
         let base = format!("/etc/systemd/system/{}.d/90-joinagent-proxy", self.unit);
         let both_cases = |(name, value): &(&str, String)| {
             format!("{name}={0}\n{1}={0}\n", quoted(value), name.to_lowercase())
         };
-        [
-            (
-                format!("{base}.conf"),
-                format!("# Written by joinagent.\n[Service]\nEnvironmentFile=-{base}.env\n"),
-                PUBLIC,
+        let drop_in = format!("# Written by joinagent.\n[Service]\nEnvironmentFile=-{base}.env\n");
+        let files = [
+            FileChange::new(format!("{base}.conf"), drop_in, PUBLIC),
+            FileChange::new(
+                format!("{base}.env"),
+                self.variables.iter().map(both_cases).collect::<String>(),
+                PRIVATE,
             ),
-            (format!("{base}.env"), self.variables.iter().map(both_cases).collect(), PRIVATE),
-        ]
+        ];
+        files.map(|file| file.read_by(Reader::Systemd).read_by(Reader::Unit(self.unit.clone()))).into()
     }
 }
 
-fn configured(job: &Job) -> Option<Plan> {
-    let proxy = &job.settings.network.proxy;
-    let unit = if job.is_kubeadm() { uses_containerd(job).then_some(CONTAINERD)? } else { &job.layout.unit };
+fn configured(facts: &Facts) -> Option<Plan> {
+    let proxy = &facts.settings.network.proxy;
+    let unit = if facts.features.embeds_runtime {
+        &facts.layout.unit
+    } else {
+        uses_containerd(facts).then_some(CONTAINERD)?
+    };
     let urls = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https)].into_iter();
     let mut variables: Vec<_> =
         urls.filter_map(|(name, url)| Some((name, url.as_ref()?.expose().to_owned()))).collect();
-    variables.push(("NO_PROXY", job.no_proxy().join(",")));
+    variables.push(("NO_PROXY", facts.no_proxy().join(",")));
     proxy.is_set().then(|| Plan {
         unit: unit.to_owned(),
         variables,
@@ -71,12 +80,14 @@ pub fn exempts(no_proxy: &str, host: &str) -> bool {
 }
 
 /// A proxy that the kubelet inherits. The agent of k3s and RKE2 ignores it for the server.
-async fn inherited(job: &Job) -> Result<Option<Plan>, HostError> {
-    let Some(facts) = job.server().await.ok().filter(|_| job.is_kubeadm()) else { return Ok(None) };
-    let unit = &job.layout.unit;
-    let mut assignments = job.host.systemd.environment().await?;
-    assignments.extend(job.host.systemd.unit(unit).await?.environment);
-    for (_, text) in environment_files(&job.host.files) {
+async fn inherited(facts: &Facts) -> Result<Option<Plan>, HostError> {
+    let Some(told) = facts.server().await.ok().filter(|_| facts.features.kubelet == "kubelet") else {
+        return Ok(None);
+    };
+    let unit = &facts.layout.unit;
+    let mut assignments = facts.environment().await?;
+    assignments.extend(facts.unit(unit).await?.environment);
+    for (_, text) in environment_files(&facts.files) {
         assignments.extend(shlex::split(&text).unwrap_or_default());
     }
     let last = |name: &str| {
@@ -88,12 +99,12 @@ async fn inherited(job: &Job) -> Result<Option<Plan>, HostError> {
     };
     let variable = |name: &str| last(name).or_else(|| last(&name.to_lowercase()));
     let no_proxy = variable("NO_PROXY").unwrap_or_default();
-    let caught = facts.advertised.iter().find(|server| !exempts(no_proxy, &server.host));
+    let caught = told.advertised.iter().find(|server| !exempts(no_proxy, &server.host));
     Ok(variable("HTTPS_PROXY").and(caught).map(|server| Plan {
         unit: unit.clone(),
         variables: vec![(
             "NO_PROXY",
-            format!("{},{no_proxy}", job.no_proxy().join(",")).trim_end_matches(',').to_owned(),
+            format!("{},{no_proxy}", facts.no_proxy().join(",")).trim_end_matches(',').to_owned(),
         )],
         summary: format!(
             "{unit} would reach {} through its HTTPS_PROXY, although the direct way works",
@@ -102,66 +113,61 @@ async fn inherited(job: &Job) -> Result<Option<Plan>, HostError> {
     }))
 }
 
-async fn unmet(job: &Job) -> Result<Vec<Plan>, HostError> {
-    let plans = configured(job).into_iter().chain(inherited(job).await?);
-    Ok(plans.filter(|plan| !plan.files().iter().all(|(path, content, _)| job.holds(path, content))).collect())
-}
-
 #[async_trait(?Send)]
 impl Check for Proxy {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        // The exemptions come from the server, and a joined node has proved its way there.
-        if job.phase == Phase::Joined || job.server().await.is_err() {
-            return Err(Trouble::Skipped("it applies only before the join, with a server that answers"));
-        }
-        Ok(unmet(job)
-            .await?
-            .into_iter()
-            .map(|plan| Finding::warning(Fault::new(Code::ProxyInterference, plan.summary)).repairable())
-            .collect())
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        facts.server().await.ok()?;
+        Some(json!(Vec::from_iter(
+            configured(facts).into_iter().chain(inherited(facts).await.ok()?).map(|plan| plan.unit)
+        )))
     }
 
-    async fn repair(&self, job: &Job, fault: &Fault) -> Result<String, Fault> {
-        let plan = unmet(job)
-            .await?
+    async fn observe(&self, facts: &Facts) -> Observation {
+        if facts.lifecycle.is_member() {
+            return Err(Trouble::Skipped("the node has proved its way to the server"));
+        }
+        facts.server().await.map_err(|_| Trouble::Undecided("the exemptions come from the server"))?;
+        let plans = configured(facts)
+            .map(|it| (it, true))
             .into_iter()
-            .find(|plan| plan.summary == fault.summary)
-            .ok_or_else(|| fault.clone())?;
-        let write =
-            |(path, content, mode): (String, String, u32)| job.write_for(&plan.unit, &path, &content, mode);
-        let [drop_in, variables] = plan.files();
-        write(drop_in)?;
-        job.host.systemd.reload().await?;
-        // Last, because they need no reload, and their absence shows that one is due.
-        write(variables)?;
-        let names: Vec<&str> = plan.variables.iter().map(|(name, _)| *name).collect();
-        Ok(format!("set {} for {}", names.join(", "), plan.unit))
+            .chain(inherited(facts).await?.map(|it| (it, false)));
+        let finding = |(plan, is_setup): (Plan, bool)| {
+            let changes = Some(outdated(facts, plan.files())).filter(|it| !it.is_empty())?;
+            let names: Vec<&str> = plan.variables.iter().map(|(name, _)| *name).collect();
+            let finding = Finding::warning(Fault::new(Code::ProxyInterference, &plan.summary));
+            Some(
+                finding
+                    .repaired_by(format!("set {} for {}", names.join(", "), plan.unit), changes)
+                    .as_setup_if(is_setup),
+            )
+        };
+        Ok(plans.filter_map(finding).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{assert_repairs, check, seen};
-    use crate::cluster::ServerFacts;
+    use crate::checks::testing::{assert_repairs, seen};
     use crate::config::Distribution;
+    use crate::distro::ServerFacts;
     use crate::host::fake::Scratch;
 
-    fn job(scratch: &Scratch, distribution: Distribution, config: &str) -> Job {
-        let facts = ServerFacts {
+    fn sample(scratch: &Scratch, distribution: Distribution, config: &str) -> Facts {
+        let told = ServerFacts {
             advertised: vec!["192.0.2.10".parse().unwrap()],
             ranges: vec!["10.42.0.0/16".parse().unwrap()],
             ..ServerFacts::default()
         };
-        Job::sample(scratch, distribution, config).knowing(facts)
+        Facts::sample(scratch, distribution, config).knowing(told)
     }
 
     #[tokio::test]
     async fn the_configured_proxy_goes_in_a_private_file_with_the_cluster_exempt() {
         let scratch = Scratch::new();
-        let mut job =
-            job(&scratch, Distribution::K3s, "network: {proxy: {https: 'http://u:proxy-pass@p:3128'}}");
-        assert_repairs("proxy", Code::ProxyInterference, &scratch, &mut job).await;
+        let mut facts =
+            sample(&scratch, Distribution::K3s, "network: {proxy: {https: 'http://u:proxy-pass@p:3128'}}");
+        assert_repairs("proxy", Code::ProxyInterference, &scratch, &mut facts).await;
         let path = "/etc/systemd/system/k3s-agent.service.d/90-joinagent-proxy.env";
         assert!(scratch.read(path).starts_with("HTTPS_PROXY=\"http://u:proxy-pass@p:3128\"\n"));
         assert!(
@@ -177,27 +183,15 @@ mod tests {
             .fake
             .environment
             .replace(vec!["https_proxy=http://p:3128".to_owned(), "no_proxy=192.0.2.0/24".to_owned()]);
-        let mut job = job(&scratch, Distribution::Kubeadm, "");
-        assert_eq!(seen("proxy", &job).await, (vec![], vec![]));
+        let mut facts = sample(&scratch, Distribution::Kubeadm, "");
+        assert_eq!(seen("proxy", &facts).await, (vec![], vec![]));
         scratch.fake.environment.borrow_mut().push("NO_PROXY=.corp".to_owned());
-        assert_repairs("proxy", Code::ProxyInterference, &scratch, &mut job).await;
+        assert_repairs("proxy", Code::ProxyInterference, &scratch, &mut facts).await;
         assert!(
             scratch
                 .read("/etc/systemd/system/kubelet.service.d/90-joinagent-proxy.env")
                 .contains("192.0.2.10,::1,localhost,.corp\"")
         );
-    }
-
-    #[tokio::test]
-    async fn systemd_knows_the_drop_in_before_the_repair_looks_done() {
-        let scratch = Scratch::new();
-        let job = job(&scratch, Distribution::K3s, "network: {proxy: {https: 'http://p:3128'}}");
-        let base = "/etc/systemd/system/k3s-agent.service.d/90-joinagent-proxy";
-        // A directory in the way cuts the repair short.
-        scratch.write(&format!("{base}.env/a"), "");
-        assert_eq!(check("proxy", &job, Mode::Join).await.warnings.len(), 1);
-        assert_eq!(scratch.requests(), ["reload"]);
-        assert!(scratch.read(&format!("{base}.conf")).ends_with(&format!("EnvironmentFile=-{base}.env\n")));
     }
 
     #[test]

@@ -9,16 +9,16 @@ use futures_util::future::join_all;
 
 use async_trait::async_trait;
 
-use super::containerd_config::{Config, Part};
-use super::{CONTAINERD, uses_containerd};
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::Job;
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::download::DownloadError;
 use crate::host::kernel;
 use crate::host::programs::Program;
+use crate::runtime::config::{Config, Part};
+use crate::runtime::{CONTAINERD, uses_containerd};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A registry is not asked again at every pass.
 const REST: Duration = Duration::from_secs(60);
@@ -34,17 +34,17 @@ fn registry_of(image: &str) -> &str {
 }
 
 /// Why the registry's API at `base` does not answer. Asking for a login is an answer.
-async fn silence(job: &Job, base: &str, authority: &str) -> Option<String> {
-    let own_ca = job
+async fn silence(facts: &Facts, base: &str, authority: &str) -> Option<String> {
+    let own_ca = facts
         .settings
         .registries
         .iter()
         .find(|(name, _)| name.0 == authority)
         .and_then(|(_, it)| it.ca_file.as_ref());
     let ask = async {
-        job.downloader(own_ca.map(|it| it.0.as_str()).as_slice())?.text(&format!("{base}/v2/")).await
+        facts.downloader(own_ca.map(|it| it.0.as_str()).as_slice())?.text(&format!("{base}/v2/")).await
     };
-    match tokio::time::timeout(PATIENCE, ask).await {
+    match tokio::time::timeout(REGISTRY_TIMEOUT, ask).await {
         Ok(Ok(_)) => None,
         Ok(Err(DownloadError::Status(status))) if status.as_u16() < 429 => None,
         Ok(Err(error)) => Some(format!("{base}: {error}")),
@@ -54,21 +54,21 @@ async fn silence(job: &Job, base: &str, authority: &str) -> Option<String> {
 
 #[async_trait(?Send)]
 impl Check for SandboxImage {
-    async fn observe(&self, job: &Job, _: Mode) -> Observation {
-        let recent = job.memory.sandbox_image.take().filter(|(when, _)| kernel::uptime() < *when + REST);
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let recent = facts.cache.sandbox_image.take().filter(|(when, _)| kernel::uptime() < *when + REST);
         let (when, fault) = match recent {
             Some(recent) => recent,
-            None => (kernel::uptime(), trouble(job).await?),
+            None => (kernel::uptime(), trouble(facts).await?),
         };
-        job.memory.sandbox_image.set(Some((when, fault.clone())));
+        facts.cache.sandbox_image.set(Some((when, fault.clone())));
         Ok(fault.map(Finding::warning).into_iter().collect())
     }
 }
 
-async fn trouble(job: &Job) -> Result<Option<Fault>, Trouble> {
+async fn trouble(facts: &Facts) -> Result<Option<Fault>, Trouble> {
     let unknown = || Trouble::Skipped("it needs the machine's own containerd, running");
-    let config = if uses_containerd(job) {
-        Config::load(job).await.map_err(|_| unknown())?
+    let config = if uses_containerd(facts) {
+        Config::load(facts).await.map_err(|_| unknown())?
     } else {
         return Err(unknown());
     };
@@ -78,7 +78,7 @@ async fn trouble(job: &Job) -> Result<Option<Fault>, Trouble> {
         .find(|it| !it.is_empty())
         .ok_or_else(unknown)?;
     let listing = Program::new(
-        &job.host.files,
+        &facts.files,
         "ctr",
         &["--namespace", "k8s.io", "--connect-timeout", "1s", "images", "list", "--quiet"],
     );
@@ -89,20 +89,18 @@ async fn trouble(job: &Job) -> Result<Option<Fault>, Trouble> {
     let registry = registry_of(image);
     let configured = [registry, "*"]
         .iter()
-        .find_map(|wanted| job.settings.registries.iter().find(|(name, _)| name.0 == *wanted));
+        .find_map(|wanted| facts.settings.registries.iter().find(|(name, _)| name.0 == *wanted));
     let has_other_ways = config
         .text(Part::Images, &["registry", "config_path"])
         .split(':')
-        .any(|dir| !dir.is_empty() && !job.host.files.list(dir).is_empty())
-        || job
-            .host
-            .systemd
+        .any(|dir| !dir.is_empty() && !facts.files.list(dir).is_empty())
+        || facts
             .unit(CONTAINERD)
             .await?
             .environment
             .iter()
             .any(|it| it.to_uppercase().starts_with("HTTPS_PROXY="));
-    if configured.is_none() && has_other_ways && !job.settings.network.proxy.is_set() {
+    if configured.is_none() && has_other_ways && !facts.settings.network.proxy.is_set() {
         return Err(Trouble::Skipped("containerd has mirrors or a proxy that joinagent did not set"));
     }
     let mirrors = configured
@@ -115,7 +113,7 @@ async fn trouble(job: &Job) -> Result<Option<Fault>, Trouble> {
     let (mirrors, own) = ways.split_at(ways.len() - 1);
     let mut reasons = Vec::new();
     for group in [mirrors, own] {
-        let Some(silences) = join_all(group.iter().map(|(base, authority)| silence(job, base, authority)))
+        let Some(silences) = join_all(group.iter().map(|(base, authority)| silence(facts, base, authority)))
             .await
             .into_iter()
             .collect::<Option<Vec<_>>>()
@@ -133,5 +131,15 @@ async fn trouble(job: &Job) -> Result<Option<Fault>, Trouble> {
     .command(format!(
         "echo 'registries: {{{registry}: {{mirrors: [URL]}}}}' > /etc/joinagent/config.d/mirror.yaml"
     ));
-    Ok(Some(fault))
+    let suspects = [
+        ("network.proxy", facts.settings.network.proxy.is_set()),
+        ("the mirrors under registries", !mirrors.is_empty()),
+    ];
+    let suspects = Vec::from_iter(suspects.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)));
+    Ok(Some(match suspects.is_empty() {
+        true => fault,
+        false => {
+            fault.remedy(format!("Correct {}, or preload the image in the template.", suspects.join(" or ")))
+        }
+    }))
 }

@@ -1,13 +1,14 @@
 //! The data directory's file system can carry overlayfs.
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 
-use super::containerd_config::{Config, Part};
-use super::uses_containerd;
-use crate::checks::{Check, Finding, Mode, Observation, Trouble};
-use crate::cluster::Job;
+use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::facts::Facts;
 use crate::faults::{Code, Fault};
 use crate::host::mounts;
+use crate::runtime::config::{Config, Part};
+use crate::runtime::uses_containerd;
 
 const UNFIT: [&str; 9] = ["nfs", "nfs4", "cifs", "smb3", "9p", "overlay", "ecryptfs", "vfat", "exfat"];
 const SNAPSHOTTER: [&str; 2] = ["containerd", "snapshotter"];
@@ -15,17 +16,17 @@ const SNAPSHOTTER: [&str; 2] = ["containerd", "snapshotter"];
 pub struct Snapshotter;
 
 /// The snapshotter's name and its directory.
-async fn in_use(job: &Job) -> Option<(String, String)> {
-    if !job.is_kubeadm() {
+async fn in_use(facts: &Facts) -> Option<(String, String)> {
+    if facts.features.embeds_runtime {
         return Some((
-            job.agent_setting("snapshotter").as_str().unwrap_or("overlayfs").to_owned(),
-            job.layout.data_dir.clone(),
+            facts.agent_setting("snapshotter").as_str().unwrap_or("overlayfs").to_owned(),
+            facts.layout.data_dir.clone(),
         ));
     }
-    let config = if uses_containerd(job) { Config::load(job).await.ok()? } else { return None };
+    let config = if uses_containerd(facts) { Config::load(facts).await.ok()? } else { return None };
     Some((
         config.text(Part::Images, keys(&config)).to_owned(),
-        config.root().unwrap_or(&job.layout.data_dir).to_owned(),
+        config.root().unwrap_or(&facts.layout.data_dir).to_owned(),
     ))
 }
 
@@ -36,10 +37,15 @@ fn keys(config: &Config) -> &'static [&'static str] {
 
 #[async_trait(?Send)]
 impl Check for Snapshotter {
-    async fn observe(&self, job: &Job, mode: Mode) -> Observation {
-        let files = &job.host.files;
+    async fn inputs(&self, facts: &Facts) -> Option<Value> {
+        let given = &facts.settings.cluster.extra_config;
+        Some(json!([given.get("snapshotter"), given.get("data-dir"), uses_containerd(facts)]))
+    }
+
+    async fn observe(&self, facts: &Facts) -> Observation {
+        let files = &facts.files;
         let (name, dir) =
-            in_use(job).await.ok_or(Trouble::Skipped("the runtime's settings are not known"))?;
+            in_use(facts).await.ok_or(Trouble::Skipped("the runtime's settings are not known"))?;
         let is_old_zfs = || {
             files
                 .peek("/sys/module/zfs/version")
@@ -54,18 +60,21 @@ impl Check for Snapshotter {
         )
         .remedy("Put it on ext4 or XFS, or allow the native snapshotter, which needs far more space")
         .command("echo 'repairs: {snapshotter-unsupported: true}' > /etc/joinagent/config.d/native.yaml");
-        Ok(vec![Finding::fault(fault).repairable_if(mode == Mode::Join || job.is_kubeadm())])
-    }
-
-    async fn repair(&self, job: &Job, _: &Fault) -> Result<String, Fault> {
-        if job.is_kubeadm() {
-            let config = Config::load(job).await.map_err(|broken| broken.fault)?;
-            let keys = if config.main_version() <= 2 { &SNAPSHOTTER } else { &SNAPSHOTTER[1..] };
-            config.set(job, Part::Images, keys, "native".into()).await?;
-        } else {
-            job.memory.agent_config.borrow_mut()["snapshotter"] = "native".into();
+        let (finding, summary) = (Finding::fault(fault), "chose the native snapshotter".to_owned());
+        if facts.features.embeds_runtime {
+            return Ok(vec![finding.overridden_by(
+                facts,
+                summary,
+                "snapshotter",
+                json!({"agent": {"snapshotter": "native"}}),
+            )]);
         }
-        Ok("chose the native snapshotter".to_owned())
+        let config = Config::load(facts).await.map_err(|broken| broken.fault)?;
+        let keys = if config.main_version() <= 2 { &SNAPSHOTTER } else { &SNAPSHOTTER[1..] };
+        Ok(vec![finding.repaired_by(
+            summary,
+            vec![config.edited(Part::Images, &[(keys, "native".into())], &[])?.into()],
+        )])
     }
 }
 
@@ -83,9 +92,9 @@ mod tests {
             "/proc/self/mountinfo",
             "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 0:9 / /data rw - nfs4 nas:/k rw\n",
         );
-        assert_eq!(seen("snapshotter", &Job::sample(&scratch, Distribution::K3s, "")).await.0, []);
-        let mut job =
-            Job::sample(&scratch, Distribution::K3s, "cluster: {extra_config: {data-dir: /data/k3s}}");
-        assert_repairs("snapshotter", Code::SnapshotterUnsupported, &scratch, &mut job).await;
+        assert_eq!(seen("snapshotter", &Facts::sample(&scratch, Distribution::K3s, "")).await.0, []);
+        let mut facts =
+            Facts::sample(&scratch, Distribution::K3s, "cluster: {extra_config: {data-dir: /data/k3s}}");
+        assert_repairs("snapshotter", Code::SnapshotterUnsupported, &scratch, &mut facts).await;
     }
 }

@@ -1,14 +1,14 @@
 //! Edits of the runtime's files. `cat` stands in for `containerd config dump`; the lab runs the real one.
 
-use super::containerd::Containerd;
-use super::containerd_config::MAIN_FILE;
 use crate::checks::testing::{assert_repairs, check};
-use crate::checks::{Check, Mode};
-use crate::cluster::{Job, ServerFacts, read_yaml};
 use crate::config::Distribution;
-use crate::faults::{Code, Fault};
+use crate::distro::{ServerFacts, read_yaml};
+use crate::facts::Facts;
+use crate::facts::{Cache, HeadStart};
+use crate::faults::Code;
 use crate::host::fake::Scratch;
 use crate::kube::fake::Authority;
+use crate::runtime::config::MAIN_FILE;
 
 const CRI: &str = "plugins.\"io.containerd.grpc.v1.cri\"";
 const REGISTRIES: &str = "
@@ -17,13 +17,14 @@ registries:
   mirror.test:5000: {username: pull, password: 'a \"quoted\" one', ca_file: /ca.pem}
 ";
 
-fn with_containerd(config_toml: &str, config: &str) -> (Scratch, Job) {
+fn with_containerd(config_toml: &str, config: &str) -> (Scratch, Facts) {
     let scratch = Scratch::new();
     scratch.program("containerd", "! grep -q refused \"$2\" && cat \"$2\"");
     scratch.write(MAIN_FILE, config_toml);
     scratch.write("/ca.pem", &Authority::new("ca", None).pem());
-    let job = Job::sample(&scratch, Distribution::Kubeadm, config).knowing(ServerFacts::default());
-    (scratch, job)
+    let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, config).knowing(ServerFacts::sample());
+    facts.cache = Cache::new(Some(HeadStart::Take), Default::default());
+    (scratch, facts)
 }
 
 #[tokio::test]
@@ -33,32 +34,32 @@ async fn the_driver_is_set_in_each_format_and_comments_stay() {
         let text = format!(
             "# own\nversion = {version}\n[{runc}]\nruntime_type = 'io.containerd.runc.v2'\n[{runc}.options]\nSystemdCgroup = false # why\n"
         );
-        let (scratch, mut job) = with_containerd(&text, "");
-        assert_repairs("containerd settings", Code::CgroupDriverMismatch, &scratch, &mut job).await;
+        let (scratch, mut facts) = with_containerd(&text, "");
+        assert_repairs("containerd settings", Code::CgroupDriverMismatch, &scratch, &mut facts).await;
         assert_eq!(scratch.read(MAIN_FILE), text.replace("false", "true"));
-        assert!(scratch.host.files.exists(&Job::restart_note("containerd.service")));
+        assert!(scratch.host.files.exists(&crate::state::notes::restart("containerd.service")));
     }
 }
 
 #[tokio::test]
 async fn only_cri_leaves_the_disabled_plugins() {
-    let (scratch, mut job) = with_containerd(
+    let (scratch, mut facts) = with_containerd(
         "version = 2\ndisabled_plugins = [\"io.x.zfs\", \"io.containerd.grpc.v1.cri\"]\n",
         "",
     );
-    assert_repairs("containerd settings", Code::CriDisabled, &scratch, &mut job).await;
+    assert_repairs("containerd settings", Code::CriDisabled, &scratch, &mut facts).await;
     assert_eq!(scratch.read(MAIN_FILE), "version = 2\ndisabled_plugins = [\"io.x.zfs\"]\n");
 }
 
 #[tokio::test]
 async fn a_broken_file_is_named_by_line_and_rebuilt_on_request() {
-    let (scratch, mut job) = with_containerd("version = 2\n[grpc]\n[grpc]\n", "");
+    let (scratch, mut facts) = with_containerd("version = 2\n[grpc]\n[grpc]\n", "");
     assert!(
-        check("containerd settings", &job, Mode::Join).await.faults[0]
+        check("containerd settings", &facts).await.faults[0]
             .summary
             .starts_with("/etc/containerd/config.toml:3: ")
     );
-    assert_repairs("containerd settings", Code::RuntimeConfigInvalid, &scratch, &mut job).await;
+    assert_repairs("containerd settings", Code::RuntimeConfigInvalid, &scratch, &mut facts).await;
     assert_eq!(
         scratch.read("/var/lib/joinagent/backups/etc/containerd/config.toml.1"),
         "version = 2\n[grpc]\n[grpc]\n"
@@ -68,9 +69,9 @@ async fn a_broken_file_is_named_by_line_and_rebuilt_on_request() {
 #[tokio::test]
 async fn an_edit_that_containerd_refuses_is_not_made() {
     let text = "version = 2\ndisabled_plugins = [\"cri\"]\n";
-    let (scratch, job) = with_containerd(text, "");
+    let (scratch, facts) = with_containerd(text, "");
     scratch.program("containerd", "grep -q cri \"$2\" && cat \"$2\"");
-    let report = check("containerd settings", &job, Mode::Join).await;
+    let report = check("containerd settings", &facts).await;
     assert!(report.faults[0].evidence[0].contains("containerd refused the edit"), "{report:?}");
     assert_eq!(
         (scratch.read(MAIN_FILE).as_str(), scratch.host.files.list("/etc/containerd").len()),
@@ -80,21 +81,22 @@ async fn an_edit_that_containerd_refuses_is_not_made() {
 
 #[tokio::test]
 async fn debians_cni_directory_gives_way_to_the_usual_one() {
-    let (scratch, mut job) =
+    let (scratch, mut facts) =
         with_containerd(&format!("version = 2\n[{CRI}.cni]\nbin_dir = \"/usr/lib/cni\"\n"), "");
-    assert_repairs("containerd settings", Code::CniNotReady, &scratch, &mut job).await;
+    assert_repairs("containerd settings", Code::CniNotReady, &scratch, &mut facts).await;
     assert!(scratch.read(MAIN_FILE).ends_with("bin_dir = \"/opt/cni/bin\"\n"));
 }
 
 #[tokio::test]
 async fn mirrors_join_the_users_own_and_go_again_when_they_are_removed() {
-    let (scratch, mut job) = with_containerd("version = 2\n", REGISTRIES);
+    let (scratch, mut facts) = with_containerd("version = 2\n", REGISTRIES);
     let (path, own) = (
         "/etc/containerd/certs.d/docker.io/hosts.toml",
         "# own\n[host.\"https://own.test\"]\nskip_verify = true\n",
     );
     scratch.write(path, own);
-    assert_repairs("registries", Code::ImagePullFailed, &scratch, &mut job).await;
+    assert_repairs("registry directory", Code::ImagePullFailed, &scratch, &mut facts).await;
+    assert_repairs("registries", Code::ImagePullFailed, &scratch, &mut facts).await;
     assert!(scratch.read(MAIN_FILE).contains("config_path = \"/etc/containerd/certs.d\""));
     let hosts: toml_edit::DocumentMut = scratch.read(path).parse().unwrap();
     let mirror = &hosts["host"]["https://mirror.test:5000"];
@@ -103,21 +105,16 @@ async fn mirrors_join_the_users_own_and_go_again_when_they_are_removed() {
         (Some("/ca.pem"), Some("Basic cHVsbDphICJxdW90ZWQiIG9uZQ=="))
     );
     assert_eq!(scratch.mode(path), 0o600);
-    check(
-        "registries",
-        &Job::sample(&scratch, Distribution::Kubeadm, "registries: {docker.io: {}}"),
-        Mode::Join,
-    )
-    .await;
-    assert_eq!(scratch.read(path), own);
+    check("registries", &Facts::sample(&scratch, Distribution::Kubeadm, "")).await;
+    assert_eq!([scratch.read(path), scratch.read(MAIN_FILE)], [own, "version = 2\n"]);
 }
 
 #[tokio::test]
 async fn old_style_settings_are_not_combined_with_a_config_path() {
     for table in ["mirrors.\"docker.io\"", "configs.\"a.test\".tls"] {
         let text = format!("version = 2\n[{CRI}.registry.{table}]\nkey = 1\n");
-        let (scratch, job) = with_containerd(&text, REGISTRIES);
-        let report = check("registries", &job, Mode::Join).await;
+        let (scratch, facts) = with_containerd(&text, REGISTRIES);
+        let report = check("registry directory", &facts).await;
         assert_eq!(
             (report.faults.len(), report.warnings[0].code, scratch.read(MAIN_FILE)),
             (0, Code::ImagePullFailed, text)
@@ -129,12 +126,15 @@ async fn old_style_settings_are_not_combined_with_a_config_path() {
 async fn k3s_gets_the_same_in_registries_yaml() {
     let (scratch, _) = with_containerd("", "");
     let path = "/etc/rancher/k3s/registries.yaml";
-    scratch.write(path, "mirrors:\n  docker.io:\n    endpoint: [https://own.test]\n    rewrite: {a: b}\n");
+    scratch.write(
+        path,
+        "# own\nmirrors:\n  docker.io:\n    endpoint: [https://own.test]\n    rewrite: {a: b}\n",
+    );
     assert_repairs(
         "registries",
         Code::ImagePullFailed,
         &scratch,
-        &mut Job::sample(&scratch, Distribution::K3s, REGISTRIES),
+        &mut Facts::sample(&scratch, Distribution::K3s, REGISTRIES),
     )
     .await;
     let expected = serde_json::json!({
@@ -142,21 +142,15 @@ async fn k3s_gets_the_same_in_registries_yaml() {
         "configs": {"mirror.test:5000": {"auth": {"username": "pull", "password": "a \"quoted\" one"}, "tls": {"ca_file": "/ca.pem"}}},
     });
     assert_eq!(serde_json::Value::Object(read_yaml(&scratch.host.files, path).unwrap()), expected);
-}
-
-#[tokio::test]
-async fn a_file_that_breaks_before_another_repair_is_not_rebuilt() {
-    let (scratch, job) = with_containerd("[half", "");
-    assert!(Containerd.repair(&job, &Fault::new(Code::CgroupDriverMismatch, "")).await.is_err());
-    assert_eq!(scratch.read(MAIN_FILE), "[half");
+    assert!(scratch.read(path).starts_with("# own\n"));
 }
 
 #[tokio::test]
 async fn a_drop_in_is_not_tried_out_where_it_would_be_imported() {
-    let (scratch, job) = with_containerd("version = 2\nimports = ['conf.d/*']\n", "");
+    let (scratch, facts) = with_containerd("version = 2\nimports = ['conf.d/*']\n", "");
     scratch.write("/etc/containerd/conf.d/a", "disabled_plugins = ['cri']\n");
     scratch.program("containerd", "ls -A etc/containerd/conf.d >> listed; cat \"$2\"");
-    assert_eq!(check("containerd settings", &job, Mode::Join).await.repairs.len(), 1);
+    assert_eq!(check("containerd settings", &facts).await.repairs.len(), 1);
     assert!(scratch.read("/listed").lines().all(|name| name == "a"));
 }
 
@@ -165,12 +159,12 @@ async fn only_the_registries_file_that_k3s_reads_is_judged() {
     for (broken, faults) in [("/etc/rancher/k3s/registries.yaml", 0), ("/own.yaml", 1)] {
         let scratch = Scratch::new();
         scratch.write(broken, "a: [");
-        let job = Job::sample(
+        let facts = Facts::sample(
             &scratch,
             Distribution::K3s,
             "cluster: {extra_config: {private-registry: /own.yaml}}",
         );
-        assert_eq!(check("registries", &job, Mode::Join).await.faults.len(), faults, "{broken}");
+        assert_eq!(check("registries", &facts).await.faults.len(), faults, "{broken}");
     }
 }
 
@@ -179,13 +173,14 @@ async fn odd_text_stays_text_in_both_formats() {
     let (user, ca) = ("a\nb: \"c\" \\n %i $d #", "/a \"b\" 'c'\\n %i $d #.pem");
     let config =
         serde_json::json!({"registries": {"a.test": {"username": user, "password": "0x1F", "ca_file": ca}}});
-    let (scratch, job) = with_containerd("version = 2\n", &config.to_string());
+    let (scratch, facts) = with_containerd("version = 2\n", &config.to_string());
     scratch.write(ca, &scratch.read("/ca.pem"));
-    check("registries", &job, Mode::Join).await;
+    scratch.write("/etc/containerd/certs.d/a.test/hosts.toml", "ca = '/own.pem'");
+    check("registries", &facts).await;
     let hosts: toml_edit::DocumentMut =
         scratch.read("/etc/containerd/certs.d/a.test/hosts.toml").parse().unwrap();
-    assert_eq!(hosts["ca"][0].as_str(), Some(ca));
-    check("registries", &Job::sample(&scratch, Distribution::K3s, &config.to_string()), Mode::Join).await;
+    assert_eq!([0, 1].map(|it| hosts["ca"][it].as_str()), [Some("/own.pem"), Some(ca)]);
+    check("registries", &Facts::sample(&scratch, Distribution::K3s, &config.to_string())).await;
     assert_eq!(
         read_yaml(&scratch.host.files, "/etc/rancher/k3s/registries.yaml").unwrap()["configs"]["a.test"],
         serde_json::json!({"auth": {"username": user, "password": "0x1F"}, "tls": {"ca_file": ca}})
@@ -197,18 +192,24 @@ const STOCK: &str = "version = 2
 runtime_type = 'io.containerd.runc.v2'
 ";
 
+async fn ask_ahead(scratch: &Scratch) {
+    let mut facts = Facts::sample(scratch, Distribution::Kubeadm, "");
+    facts.cache = Cache::new(Some(HeadStart::Give), Default::default());
+    crate::checks::ask_ahead(&facts).await;
+}
+
 #[tokio::test]
 async fn containerd_reads_each_text_once_and_ahead_of_the_daemon_if_it_can() {
     for (has_head_start, runs_of_daemon) in [(false, 2), (true, 0)] {
-        let (scratch, job) = with_containerd(STOCK, "");
+        let (scratch, facts) = with_containerd(STOCK, "");
         scratch.program("containerd", "echo >> runs; cat \"$2\"");
         if has_head_start {
-            super::ask_ahead(&Job::sample(&scratch, Distribution::Kubeadm, "")).await;
+            ask_ahead(&scratch).await;
             assert_eq!(scratch.read(MAIN_FILE), STOCK);
         }
         scratch.write("/runs", "");
-        let report = check("containerd settings", &job, Mode::Join).await;
-        assert_eq!((report.repairs.len(), report.faults), (1, vec![]));
+        let report = check("containerd settings", &facts).await;
+        assert_eq!((report.setup.len(), report.faults), (1, vec![]));
         assert!(scratch.read(MAIN_FILE).contains("SystemdCgroup = true"));
         assert_eq!(scratch.read("/runs").len(), runs_of_daemon);
     }
@@ -216,31 +217,31 @@ async fn containerd_reads_each_text_once_and_ahead_of_the_daemon_if_it_can() {
 
 #[tokio::test]
 async fn a_file_that_changes_after_the_head_start_is_read_again() {
-    let (scratch, job) = with_containerd(STOCK, "");
-    super::ask_ahead(&Job::sample(&scratch, Distribution::Kubeadm, "")).await;
+    let (scratch, facts) = with_containerd(STOCK, "");
+    ask_ahead(&scratch).await;
     scratch.write(MAIN_FILE, &format!("{STOCK}# refused\n"));
-    let report = check("containerd settings", &job, Mode::Join).await;
-    assert_eq!((report.repairs.len(), report.faults[0].code), (0, Code::RuntimeConfigInvalid));
+    let report = check("containerd settings", &facts).await;
+    assert_eq!((report.setup.len(), report.faults[0].code), (0, Code::RuntimeConfigInvalid));
 }
 
 #[tokio::test]
 async fn a_file_that_imports_itself_is_repaired_once() {
-    let (scratch, mut job) = with_containerd(&format!("imports = ['{MAIN_FILE}']\n{STOCK}"), "");
+    let (scratch, mut facts) = with_containerd(&format!("imports = ['{MAIN_FILE}']\n{STOCK}"), "");
     // In containerd 1, the imported file's tables replace the trial's.
     scratch.program("containerd", "cat etc/containerd/config.toml");
-    assert_repairs("containerd settings", Code::CgroupDriverMismatch, &scratch, &mut job).await;
+    assert_repairs("containerd settings", Code::CgroupDriverMismatch, &scratch, &mut facts).await;
 }
 
 #[tokio::test]
 async fn what_containerd_saw_of_a_half_written_file_leads_to_no_repair_and_is_not_kept() {
-    let (scratch, job) = with_containerd(&format!("{STOCK}options.SystemdCgroup = true\n"), "");
+    let (scratch, facts) = with_containerd(&format!("{STOCK}options.SystemdCgroup = true\n"), "");
     scratch.write("/half", STOCK);
     scratch.program(
         "containerd",
         "if cat half; then rm half; touch -t 200001010000 \"$2\"; else cat \"$2\"; fi",
     );
     for faults in [1, 0] {
-        let report = check("containerd settings", &job, Mode::Join).await;
-        assert_eq!((report.repairs.len(), report.faults.len()), (0, faults));
+        let report = check("containerd settings", &facts).await;
+        assert_eq!((report.setup.len(), report.faults.len()), (0, faults));
     }
 }

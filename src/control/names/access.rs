@@ -1,10 +1,10 @@
-//! How the endpoint reaches the cluster. Files are read at each use, because tokens and certificates rotate.
+//! How the endpoint reaches the cluster. FileView are read at each use, because tokens and certificates rotate.
 
 use std::path::{Path, PathBuf};
 
 use crate::config::Server;
 use crate::faults::Secret;
-use crate::host::Files;
+use crate::host::FileView;
 use crate::host::dns::Dns;
 use crate::kube::{Client, Credentials, KubeError, Kubeconfig, Pem, Trust, certificates};
 
@@ -80,6 +80,6 @@ fn connect(config: Kubeconfig, folder: &Path) -> Result<Client, AccessError> {
         }
         (None, None) => return Err(AccessError::NoCredentials),
     };
-    let (trust, dns) = (Trust::Authorities { roots, name: None }, Dns::new(Files::new("/".into()), 53));
+    let (trust, dns) = (Trust::Authorities { roots, name: None }, Dns::new(FileView::new("/".into()), 53));
     Ok(Client::new(&config.server, &trust, credentials, dns)?)
 }

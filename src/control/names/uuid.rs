@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::bootstrap::identity::MachineIdentity;
+use crate::lifecycle::identity::MachineIdentity;
 
 /// An SMBIOS UUID, the same in both of its byte orders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

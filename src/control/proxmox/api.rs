@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::faults::{Secret, printable};
-use crate::host::Files;
+use crate::host::FileView;
 use crate::host::dns::Dns;
 use crate::kube::{KubeError, body_up_to};
 
@@ -68,7 +68,7 @@ impl Api {
     pub(super) fn new(base: String, token: Secret, tls: rustls::ClientConfig) -> reqwest::Result<Api> {
         let http = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
-            .dns_resolver(Arc::new(Dns::new(Files::new("/".into()), 53)))
+            .dns_resolver(Arc::new(Dns::new(FileView::new("/".into()), 53)))
             .user_agent(concat!("joinagent-control/", env!("CARGO_PKG_VERSION")))
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())

@@ -1,13 +1,9 @@
 //! The `config` stage and the platform's sources.
 
-use std::rc::Rc;
-
-use crate::bootstrap::Outcome;
-use crate::daemon::agent::Agent;
-use crate::daemon::board::Board;
-use crate::daemon::inbox::Inbox;
+use crate::daemon::context::Context;
 use crate::faults::Code;
 use crate::host::fake::Scratch;
+use crate::lifecycle::Outcome;
 use crate::platform::config_files::Layers;
 
 const USER_DATA: &str = "/dev/disk/by-label/CIDATA/user-data";
@@ -15,8 +11,7 @@ const CONFIG: &str = "/etc/joinagent/config.yaml";
 const CLUSTER: &str = "cluster: {distribution: k3s, server: '127.0.0.1:1', token: a-test-token}";
 
 async fn configure(scratch: &Scratch) -> Result<(), Outcome> {
-    let board = Rc::new(Board::new(&scratch.host).unwrap());
-    Agent::new(&scratch.host, &board, &Rc::new(Inbox::new(Layers::All))).configure().await
+    Context::for_daemon(&scratch.host, Layers::All).unwrap().configure().await.map(drop)
 }
 
 #[tokio::test]

@@ -1,0 +1,210 @@
+//! One pass over the stages, which the daemon, `doctor` and the dry run share.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::Value;
+
+use super::context::Context;
+use super::hooks::Moment;
+use crate::changes::{Change, Origin};
+use crate::checks::{self, Entry, Report, Runner};
+use crate::facts::Facts;
+use crate::faults::{Fault, Stage};
+use crate::host::lock::Lock;
+use crate::host::{HostError, kernel};
+use crate::lifecycle::{Caller, Event, Outcome, Rule, Scope};
+use crate::state::notes;
+use crate::state::saved::{self, Saved};
+
+/// A node that does not come up has had its chance of repairs by then.
+const LONGEST_BOOT: Duration = Duration::from_secs(180);
+
+/// `Err` ends the attempt early, with that outcome.
+pub(super) type Attempt<T = ()> = Result<T, Outcome>;
+
+pub(super) struct Pass<'a> {
+    pub context: &'a Context,
+    pub facts: Facts,
+    pub saved: Saved,
+    /// The settings in force, as they are saved.
+    pub tree: Value,
+    pub cloud_init_was_over: bool,
+    pub lock: Option<Lock>,
+}
+
+/// Runs a stage. The config stage begins a new pass.
+pub(super) async fn run<'a>(context: &'a Context, pass: &mut Option<Pass<'a>>, stage: Stage) -> Outcome {
+    let attempt = async {
+        if stage == Stage::Config {
+            *pass = None;
+            let _lock = context.lock().await?;
+            *pass = Some(context.configure().await?);
+            return Ok(());
+        }
+        // An attempt that is cut short drops the pass, and the lock with it.
+        let mut current = pass.take().ok_or(Outcome::Pending)?;
+        let status = context.status.clone();
+        current.facts.announce = Rc::new(move |activity| status.announce(stage, activity));
+        current.lock = context.lock().await?;
+        let result = current.attempt(stage).await;
+        *pass = Some(Pass { lock: None, ..current });
+        result
+    };
+    attempt.await.err().unwrap_or(Outcome::Done)
+}
+
+impl Pass<'_> {
+    async fn attempt(&mut self, stage: Stage) -> Attempt {
+        let (context, lifecycle) = (self.context, self.facts.lifecycle);
+        match stage {
+            Stage::Config => Ok(()),
+            Stage::Network => match self.check(stage).await {
+                Err(Outcome::Failed(faults))
+                    if context.is_starting() && faults.iter().all(|it| it.retryable) =>
+                {
+                    (self.facts.announce)("waiting for the network".to_owned());
+                    Err(Outcome::Pending)
+                }
+                result => result,
+            },
+            Stage::Identity => self.identify().await,
+            Stage::Ready => self.await_ready().await,
+            Stage::Finish => self.finish().await,
+            Stage::Host if !lifecycle.sets_up() => {
+                if self.cloud_init_was_over && kernel::uptime() > context.started + LONGEST_BOOT {
+                    self.end_boot()?;
+                }
+                self.check(stage).await
+            }
+            _ if !lifecycle.sets_up() => self.check(stage).await.and(Err(Outcome::Skipped)),
+            Stage::Host => {
+                self.run_hooks(Moment::Prepare).await?;
+                self.check(stage).await
+            }
+            Stage::Server if lifecycle.has_registered() => {
+                self.refuse_edit_if_ready().await?;
+                self.check(stage).await
+            }
+            Stage::Install => {
+                self.facts.distro.install(&self.facts, &context.applier).await?;
+                self.check(stage).await
+            }
+            Stage::Server | Stage::Runtime => self.check(stage).await,
+            Stage::Join if lifecycle.has_registered() => self.reconfigure().await,
+            Stage::Join => self.join().await,
+        }
+    }
+
+    pub fn end_boot(&self) -> Result<(), HostError> {
+        if self.facts.files.exists(notes::BOOT_IS_OVER) {
+            Ok(())
+        } else {
+            self.context.applier.note(notes::BOOT_IS_OVER)
+        }
+    }
+
+    pub fn runner(&self) -> Runner<'_> {
+        Runner { facts: &self.facts, applier: &self.context.applier, caller: self.context.caller }
+    }
+
+    pub async fn check(&self, stage: Stage) -> Attempt {
+        let faults = self.findings(stage).await.faults;
+        if faults.is_empty() { Ok(()) } else { Err(Outcome::Failed(faults)) }
+    }
+
+    /// Takes back what a stage's checks no longer want, runs them, and tells the status.
+    pub async fn findings(&self, stage: Stage) -> Report {
+        let (context, runner) = (self.context, self.runner());
+        let mut report = Report::default();
+        match runner.take_back(stage).await {
+            Ok(told) => report.setup = told,
+            Err(fault) => report.faults.push(fault),
+        }
+        report.setup.iter().for_each(|line| context.status.set_up(line));
+        // What was taken back may have to be made anew, and the network may need a while for that.
+        let took_back = !report.setup.is_empty();
+        context.has_new_network.update(|it| it || (took_back && stage == Stage::Network));
+        let entries = checks::ALL.iter().filter(|entry| entry.stage == stage);
+        if context.caller == (Caller::Doctor { repair: false }) {
+            join_all(entries.map(|it| self.run_check(it, false)))
+                .await
+                .into_iter()
+                .for_each(|it| report.extend(it));
+            return report;
+        }
+        for entry in entries {
+            // The host's faults are independent; elsewhere each check builds on the one before.
+            if !report.faults.is_empty()
+                && stage != Stage::Host
+                && context.caller == Caller::Daemon
+                && !context.applier.is_dry()
+            {
+                break;
+            }
+            if entry.scope != Scope::Advisory
+                || context.caller != Caller::Daemon
+                || self.facts.lifecycle.has_registered()
+            {
+                report.extend(self.run_check(entry, took_back).await);
+            }
+        }
+        report
+    }
+
+    pub async fn run_check(&self, entry: &'static Entry, took_back: bool) -> Report {
+        let (context, runner) = (self.context, self.runner());
+        let mut rule = runner.rule(entry);
+        rule.repairs |= took_back && rule.takes_back;
+        // A warning is looked at again for as long as it stands.
+        rule = Rule { runs: rule.runs || context.status.has_warnings(entry.name), ..rule };
+        if let Some(why) = self.reason_to_skip(entry, rule) {
+            return Report { skipped: vec![(entry.name, why)], ..Report::default() };
+        }
+        let mut report = runner.run(entry, rule).await;
+        report.repairs.iter().for_each(|it| context.status.repaired(it.code, it.summary.clone()));
+        report.setup.iter().for_each(|line| context.status.set_up(line));
+        if context.applier.is_dry() {
+            let faults = report.faults.iter().map(|it| (entry.name, it.summary.clone()));
+            context.undecided.borrow_mut().extend(report.undecided.drain(..).chain(faults));
+        }
+        let is_early =
+            entry.stage == Stage::Network && self.facts.lifecycle.has_registered() && context.is_starting();
+        context.status.warn(
+            entry.stage,
+            entry.name,
+            if is_early { Vec::new() } else { report.warnings.clone() },
+        );
+        report
+    }
+
+    pub async fn apply(&self, owner: &str, code: &str, changes: Vec<Change>) -> Result<(), Fault> {
+        self.context.applier.apply(&Origin::step(owner, code), changes).await
+    }
+
+    pub async fn save(&mut self, change: impl FnOnce(&mut Saved)) -> Result<(), HostError> {
+        let mut changed = self.saved.clone();
+        change(&mut changed);
+        self.context.applier.save(saved::PATH, &changed).await?;
+        self.saved = changed;
+        Ok(())
+    }
+
+    /// Moves the lifecycle on, durably. `change` is saved with it.
+    pub async fn advance(&mut self, event: Event, change: impl FnOnce(&mut Saved)) -> Result<(), HostError> {
+        let next = self.facts.lifecycle.on(event);
+        self.save(|saved| {
+            saved.record(next);
+            change(saved);
+        })
+        .await?;
+        self.facts.lifecycle = next;
+        Ok(())
+    }
+
+    pub fn try_again_at_once<T>(&self) -> Attempt<T> {
+        self.context.events.post(|pending| pending.node = true);
+        Err(Outcome::Pending)
+    }
+}

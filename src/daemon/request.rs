@@ -1,0 +1,55 @@
+//! What `joinagent join` asks for: refused, or saved for the next pass.
+
+use serde_json::{Value, json};
+
+use crate::changes::Applier;
+use crate::config::{self, Layer, Merged};
+use crate::faults::{Code, Fault};
+use crate::platform::config_files::{JOIN_LAYER, Layers};
+use crate::state::{self, saved::Saved};
+
+pub async fn accept_join(applier: &Applier, layer: Option<String>, again: bool) -> Result<(), Fault> {
+    let files = &applier.host.files;
+    let mut layers = Layers::All.read(files)?;
+    if let Some(text) = &layer {
+        layers.retain(|it| it.name != JOIN_LAYER);
+        layers.push(Layer { name: JOIN_LAYER.to_owned(), text: text.clone() });
+    }
+    let mut wanted = config::merge(&layers)?.settings;
+    match Saved::load_own(files)?.filter(|saved| saved.lifecycle().has_registered()) {
+        // Nothing is given up before the new join has what it needs.
+        Some(_) if again => wanted.require_cluster()?,
+        Some(saved) => {
+            let mut joined = saved
+                .settings
+                .clone()
+                .map(Merged::from_tree)
+                .transpose()?
+                .map(|it| it.settings)
+                .unwrap_or_default();
+            [&mut wanted, &mut joined].into_iter().for_each(|it| it.cluster.fill_in_port(saved.distribution));
+            let is_elsewhere = wanted
+                .cluster
+                .server
+                .zip(joined.cluster.server)
+                .is_some_and(|(new, old)| new != old)
+                || wanted.cluster.distribution.zip(saved.distribution).is_some_and(|(new, old)| new != old);
+            if is_elsewhere || wanted.node.name.is_some_and(|name| Some(name.0) != saved.name) {
+                let name = saved.node_name().unwrap_or_default();
+                let summary = format!(
+                    "this machine has already joined as {name}, with another server or name; --again leaves that cluster and joins anew"
+                );
+                return Err(Fault::new(Code::ConfigInvalid, summary));
+            }
+            return Ok(());
+        }
+        None => {}
+    }
+    if let Some(tree) = layer.and_then(|text| serde_json::from_str::<Value>(&text).ok()) {
+        applier.save(JOIN_LAYER, &tree).await?;
+    }
+    if again {
+        applier.save(state::REJOIN, &json!({})).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,338 @@
+//! Single stages on a scratch machine. Whole joins are the lab's.
+
+use serde_json::json;
+
+use super::request::accept_join;
+use super::*;
+use crate::changes::Applier;
+use crate::config::Distribution;
+use crate::distro::PASSWORD_FILE;
+use crate::faults::{Code, Fault};
+use crate::host::fake::Scratch;
+use crate::kube::fake::{Authority, Server, sha256};
+use crate::lifecycle::identity::MachineIdentity;
+use crate::lifecycle::naming::Holder;
+use crate::lifecycle::{Lifecycle, Member};
+use crate::report::status_file;
+use crate::state::notes::HELD_UNIT;
+use crate::state::saved::{self, Saved};
+use crate::status::Snapshot;
+
+mod edits;
+
+const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
+const OTHER_UUID: &str = "ff112233-4455-6677-8899-aabbccddeeff";
+const BOOT: &str = "this-boot";
+const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+
+struct Bench {
+    scratch: Scratch,
+    context: Context,
+}
+
+impl Bench {
+    fn new() -> Bench {
+        let scratch = Scratch::new();
+        scratch.write("/sys/class/dmi/id/product_uuid", UUID);
+        scratch.write("/proc/sys/kernel/hostname", "worker-1");
+        scratch.write("/proc/sys/kernel/random/boot_id", BOOT);
+        scratch.write(
+            "/etc/joinagent/config.yaml",
+            "cluster: {distribution: kubeadm, server: '127.0.0.1:1', token: abcdef.0123456789abcdef}",
+        );
+        scratch.unit("kubelet.service", "active", "enabled");
+        Bench { context: Context::for_daemon(&scratch.host, Layers::All).unwrap(), scratch }
+    }
+
+    fn configure(&self, yaml: &str) {
+        self.scratch.write("/etc/joinagent/config.d/test.yaml", yaml);
+    }
+
+    /// Runs the stages up to `last`, and gives the outcome that stops them.
+    async fn outcome(&self, last: Stage) -> Option<Outcome> {
+        let mut pass = None;
+        for stage in Stage::ALL.into_iter().filter(|stage| *stage <= last) {
+            match pass::run(&self.context, &mut pass, stage).await {
+                Outcome::Done | Outcome::Skipped => {}
+                outcome => return Some(outcome),
+            }
+        }
+        None
+    }
+
+    async fn run_to(&self, last: Stage) -> Option<Fault> {
+        match self.outcome(last).await? {
+            Outcome::Failed(mut faults) | Outcome::Aborted(mut faults) => Some(faults.remove(0)),
+            other => panic!("it ended as {other:?}"),
+        }
+    }
+
+    fn status(&self) -> Snapshot {
+        self.context.status.publish();
+        status_file::read(&self.scratch.host.files).unwrap()
+    }
+
+    async fn identify(&self) -> Option<Code> {
+        self.run_to(Stage::Identity).await.map(|fault| fault.code)
+    }
+
+    fn repairs_of(&self, code: Code) -> u32 {
+        self.status().repairs.iter().filter(|repair| repair.code == code).map(|repair| repair.times).sum()
+    }
+
+    /// Gives the kubelet credentials for a Node that the machine `uuid` has last reported on.
+    async fn has_joined(&self, name: &str, uuid: &str, ready: &str) -> (Server, Authority) {
+        self.has_node(name, json!({"status": {"nodeInfo": {"systemUUID": uuid, "bootID": if uuid == UUID { BOOT } else { "other" }}, "conditions": [{"type": "Ready", "status": ready}]}})).await
+    }
+
+    async fn has_node(&self, name: &str, node: serde_json::Value) -> (Server, Authority) {
+        let authority = Authority::new("ca", None);
+        let server = Server::start(&authority.issue("127.0.0.1"), move |_| (200, node.to_string())).await;
+        self.scratch.write(KUBECONFIG, &authority.kubeconfig(name, &server));
+        (server, authority)
+    }
+
+    fn was_cloned_from(&self, name: &str) {
+        let mut parent = Saved::new(MachineIdentity::new(Some(OTHER_UUID), Vec::new()));
+        parent.name = Some(name.to_owned());
+        parent.record(Lifecycle::Member(Member::default()));
+        parent.store(&self.scratch.host.files).unwrap();
+    }
+
+    fn has_credentials(&self) -> bool {
+        self.scratch.host.files.exists(KUBECONFIG)
+    }
+}
+
+#[tokio::test]
+async fn leftovers_are_moved_aside_once_and_only_on_request() {
+    let bench = Bench::new();
+    bench.scratch.write(KUBECONFIG, "half written");
+    assert_eq!((bench.identify().await, bench.has_credentials()), (Some(Code::StaleClusterState), true));
+    bench.configure("repairs: {stale-cluster-state: true}");
+    for _ in 0..2 {
+        assert_eq!((bench.identify().await, bench.repairs_of(Code::StaleClusterState)), (None, 1));
+    }
+    assert_eq!(
+        bench.scratch.read("/var/lib/joinagent/aside/stale/etc/kubernetes/kubelet.conf"),
+        "half written"
+    );
+}
+
+#[tokio::test]
+async fn a_parents_credentials_are_moved_aside_unless_that_is_turned_off() {
+    let bench = Bench::new();
+    let _server = bench.has_joined("parent", OTHER_UUID, "True").await;
+    bench.was_cloned_from("parent");
+    bench.configure("repairs: {stale-cluster-state: false}");
+    assert_eq!((bench.identify().await, bench.has_credentials()), (Some(Code::StaleClusterState), true));
+    bench.configure("");
+    assert_eq!((bench.identify().await, bench.has_credentials()), (None, false));
+}
+
+#[tokio::test]
+async fn a_restored_disk_keeps_its_node_only_on_request_and_when_the_holder_is_silent() {
+    let bench = Bench::new();
+    bench.was_cloned_from("worker-1");
+    for (ready, config) in [("Unknown", ""), ("False", "repairs: {identity-changed: true}")] {
+        let _server = bench.has_joined("worker-1", OTHER_UUID, ready).await;
+        bench.configure(config);
+        assert_eq!(bench.identify().await, Some(Code::IdentityChanged));
+    }
+    let _server = bench.has_joined("worker-1", OTHER_UUID, "Unknown").await;
+    for _ in 0..2 {
+        assert_eq!((bench.identify().await, bench.repairs_of(Code::IdentityChanged)), (None, 1));
+    }
+    assert_eq!(bench.scratch.requests(), ["Stop kubelet.service", "Start kubelet.service"]);
+}
+
+#[tokio::test]
+async fn a_working_node_is_adopted_untouched_unless_it_is_another_clusters() {
+    let bench = Bench::new();
+    let (_server, authority) = bench.has_joined("by-hand", UUID, "True").await;
+    bench.configure(&format!("cluster: {{ca_hashes: '{}'}}", "ab".repeat(32)));
+    assert_eq!(bench.identify().await, Some(Code::StaleClusterState));
+    bench.configure(&format!("cluster: {{ca_hashes: '{}'}}", sha256(authority.public_key_der())));
+    assert_eq!(bench.run_to(Stage::Finish).await, None);
+    assert_eq!(
+        (bench.scratch.read("/proc/sys/kernel/hostname").as_str(), bench.scratch.requests().len()),
+        ("worker-1", 0)
+    );
+}
+
+#[tokio::test]
+async fn join_again_leaves_nothing_until_the_new_join_can_work() {
+    let bench = Bench::new();
+    let _server = bench.has_joined("worker-1", UUID, "True").await;
+    bench.configure(&format!("cluster: {{ca_hashes: '{}'}}", "ab".repeat(32)));
+    let obstacle = dry_run::obstacle_to_rejoin(&bench.scratch.host, None).await.unwrap();
+    assert_eq!((obstacle.code, bench.has_credentials()), (Code::ServerUnreachable, true));
+    assert!(!bench.scratch.host.files.exists(crate::state::REJOIN));
+}
+
+#[tokio::test]
+async fn damaged_or_newer_state_stops_every_repair() {
+    for state in ["", "{\"format\": 1", "{\"format\": 2}"] {
+        let bench = Bench::new();
+        bench.configure("node: {name: another-name}");
+        bench.scratch.write(saved::PATH, state);
+        assert_eq!(bench.identify().await, Some(Code::StaleClusterState));
+        assert_eq!(
+            (
+                bench.scratch.read(saved::PATH).as_str(),
+                bench.scratch.read("/proc/sys/kernel/hostname").as_str()
+            ),
+            (state, "worker-1")
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_edit_after_the_join_is_a_warning() {
+    let bench = Bench::new();
+    let _server = bench.has_joined("worker-1", UUID, "True").await;
+    assert_eq!(bench.run_to(Stage::Finish).await, None);
+    for (edit, code) in [("node: {labels: {a: b}}", Code::ConfigChanged), ("node: [", Code::ConfigInvalid)] {
+        bench.configure(edit);
+        assert_eq!(bench.run_to(Stage::Finish).await, None);
+
+        assert_eq!(bench.status().warnings[0].code, code);
+    }
+}
+
+#[tokio::test]
+async fn a_hook_runs_its_attempts_and_no_more_until_a_retry() {
+    let bench = Bench::new();
+    bench.scratch.write("/token", "a-token-that-a-hook-prints");
+    let hooks =
+        "[{run: echo >>first}, {name: second, attempts: 2, run: 'echo >>second; cat token; test -e cured'}]";
+    bench.configure(&format!("cluster: {{token_file: /token}}\nhooks: {{prepare: {hooks}}}"));
+    for _ in 0..2 {
+        let fault = crate::status::safe_fault(&bench.run_to(Stage::Host).await.unwrap());
+        assert_eq!(fault.summary, "the prepare hook second exited with status 1, attempt 2 of 2");
+        assert_eq!((fault.code, &fault.evidence[0][..]), (Code::HookFailed, "********"));
+    }
+    bench.scratch.write("/cured", "");
+    bench.context.events.post(|pending| pending.retry = true);
+    bench.context.take_events();
+    assert_eq!(bench.run_to(Stage::Host).await, None);
+    assert_eq!((bench.scratch.read("/first").len(), bench.scratch.read("/second").len()), (1, 3));
+}
+
+#[tokio::test]
+async fn a_node_that_stays_unready_is_named_by_its_condition() {
+    let bench = Bench::new();
+    let condition =
+        json!({"type": "Ready", "status": "False", "message": "NetworkReady=false: No PodCIDR assigned"});
+    let _server = bench
+        .has_node("worker-1", json!({"status": {"nodeInfo": {"bootID": BOOT}, "conditions": [condition]}}))
+        .await;
+    assert_eq!(bench.run_to(Stage::Join).await, None);
+    assert_eq!(bench.outcome(Stage::Ready).await, Some(Outcome::Pending));
+    bench.context.unready_since.set(Some(Duration::ZERO));
+    assert_eq!(bench.run_to(Stage::Ready).await.unwrap().code, Code::PodCidrUnassigned);
+}
+
+#[tokio::test]
+async fn a_baked_password_is_moved_once_unless_that_is_turned_off_or_the_node_is_ours() {
+    for (config, holder, is_kept) in [
+        ("", Holder::Free, false),
+        ("repairs: {node-password-rejected: false}", Holder::Free, true),
+        ("", Holder::Ours { is_ready: false }, true),
+    ] {
+        let bench = Bench::new();
+        bench.scratch.write(PASSWORD_FILE, "from-the-template\n");
+        bench.configure(config);
+        let mut pass = bench.context.configure().await.unwrap();
+        for _ in 0..2 {
+            pass.settle_found_password(&holder).await.unwrap();
+            assert_eq!(bench.scratch.host.files.exists(PASSWORD_FILE), is_kept);
+            assert_eq!(bench.repairs_of(Code::NodePasswordRejected), u32::from(!is_kept));
+        }
+        assert_eq!(pass.saved.node_password.is_some(), is_kept);
+    }
+}
+
+#[tokio::test]
+async fn a_parents_credentials_are_not_even_used_to_ask_about_them() {
+    for (parent, fault) in [("parent", None), ("worker-1", Some(Code::IdentityChanged))] {
+        let bench = Bench::new();
+        let (server, _) = bench.has_joined(parent, OTHER_UUID, "True").await;
+        bench.was_cloned_from(parent);
+        bench.scratch.write(HELD_UNIT, "kubelet.service");
+        assert_eq!((bench.identify().await, server.requests().len()), (fault, 0));
+        assert_eq!(bench.scratch.host.files.exists(HELD_UNIT), fault.is_some());
+    }
+}
+
+#[tokio::test]
+async fn a_held_node_says_so_even_with_no_configuration() {
+    let bench = Bench::new();
+    bench.was_cloned_from("parent");
+    bench.scratch.write(HELD_UNIT, "kubelet.service");
+    bench.scratch.write("/etc/joinagent/config.yaml", "");
+    assert_eq!(bench.identify().await, Some(Code::IdentityChanged));
+}
+
+#[tokio::test]
+async fn the_sealed_template_idles_and_its_name_is_no_clones() {
+    let bench = Bench::new();
+    bench.scratch.write("/run/systemd/system/booted", "");
+    for unit in
+        ["joinagent.service", "k3s-agent.service", "rke2-agent.service", "k3s.service", "rke2-server.service"]
+    {
+        bench.scratch.unit(unit, "inactive", "disabled");
+    }
+    crate::template::seal::seal(&bench.scratch.host, false).await.unwrap();
+    assert_eq!(bench.outcome(Stage::Config).await, Some(Outcome::Idle));
+    assert_eq!(bench.status().warnings[0].code, Code::TemplateUnsealed);
+
+    bench.scratch.write("/sys/class/dmi/id/product_uuid", OTHER_UUID);
+    assert_eq!(bench.identify().await, Some(Code::HostnameDrift));
+    bench.configure("node: {name: worker-1}");
+    assert_eq!(bench.identify().await, None);
+}
+
+#[tokio::test]
+async fn a_parents_node_of_another_distribution_is_disarmed_or_stays_held() {
+    let bench = Bench::new();
+    let (files, certificate) =
+        (bench.scratch.host.files.clone(), "/var/lib/rancher/k3s/agent/client-kubelet.crt");
+    Saved::adopted(&files, MachineIdentity::new(Some(OTHER_UUID), Vec::new()), Distribution::K3s, "parent")
+        .store(&files)
+        .unwrap();
+    bench.scratch.write(certificate, "");
+    bench.scratch.write(HELD_UNIT, "k3s-agent.service");
+    bench.scratch.unit("k3s-agent.service", "inactive", "enabled");
+    bench.configure("repairs: {stale-cluster-state: false}");
+    assert_eq!((bench.identify().await, files.exists(HELD_UNIT)), (Some(Code::StaleClusterState), true));
+    bench.configure("");
+    assert_eq!((bench.identify().await, files.exists(certificate)), (None, false));
+    assert_eq!(bench.scratch.requests()[0], "Disable k3s-agent.service");
+}
+
+#[tokio::test]
+async fn a_missing_sandbox_image_is_a_warning_of_the_runtime_even_if_the_join_fails() {
+    for (present, expected) in
+        [("", vec![(Code::ImagePullFailed, Stage::Runtime)]), ("127.0.0.1:1/pause", vec![])]
+    {
+        let bench = Bench::new();
+        bench.scratch.program("containerd", "cat \"$2\"");
+        bench.scratch.program("ctr", &format!("echo {present}"));
+        bench.scratch.write(
+            "/etc/containerd/config.toml",
+            "version = 2\nplugins.'io.containerd.grpc.v1.cri'.sandbox_image = '127.0.0.1:1/pause'\n",
+        );
+        let mut pass = None;
+        for stage in [Stage::Config, Stage::Identity] {
+            assert_eq!(pass::run(&bench.context, &mut pass, stage).await, Outcome::Done);
+        }
+        assert!(matches!(
+            pass::run(&bench.context, &mut pass, Stage::Join).await,
+            Outcome::Failed(_) | Outcome::Aborted(_)
+        ));
+        let warnings = bench.status().warnings.clone();
+        let found = warnings.iter().filter(|it| it.stage >= Stage::Runtime).map(|it| (it.code, it.stage));
+        assert_eq!(Vec::from_iter(found), expected);
+    }
+}

@@ -1,0 +1,192 @@
+//! The probe and the install, against real TLS servers on loopback.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use crate::changes::Applier;
+use crate::config::Distribution;
+use crate::distro::ServerFacts;
+use crate::facts::Facts;
+use crate::faults::{Code, Fault};
+use crate::host::fake::Scratch;
+use crate::kube::fake::{Authority, Leaf, Server, sha256};
+use crate::lifecycle::Outcome;
+
+const PASSWORD: &str = "supervisor-password";
+
+struct Supervisor {
+    server: Server,
+}
+
+impl Supervisor {
+    async fn start(authority: &Authority, leaf: &Leaf, bundle: String, advertised: &[&str]) -> Supervisor {
+        let controller = authority.issue("controller");
+        let controller = controller.certificate.pem() + &controller.key.serialize_pem();
+        let (login, advertised) =
+            (format!("Basic {}", BASE64_STANDARD.encode(format!("node:{PASSWORD}"))), json!(advertised));
+        let server = Server::start(leaf, move |request| match request.path.as_str() {
+            "/cacerts" => (200, bundle.clone()),
+            "/version" => (200, json!({"gitVersion": "v1.33.4+k3s1"}).to_string()),
+            _ if request.authorization.as_ref() != Some(&login) => (401, "not authorized".to_owned()),
+            path if path.ends_with("/config") => {
+                let ranges = json!([{"IP": "10.42.0.0", "Mask": "//8AAA=="}]);
+                (200, json!({"HTTPSPort": 6443, "SupervisorPort": 6443, "FlannelBackend": "vxlan", "ClusterIPRanges": ranges}).to_string())
+            }
+            path if path.ends_with("/apiservers") => (200, advertised.to_string()),
+            path if path.ends_with("-controller.crt") => (200, controller.clone()),
+            _ => (200, "ok".to_owned()),
+        });
+        Supervisor { server: server.await }
+    }
+
+    async fn probe_as(&self, distribution: Distribution, token: &str) -> Result<ServerFacts, Fault> {
+        let scratch = Scratch::new();
+        // The certificate has no such name, which k3s does not mind.
+        scratch.write("/etc/hosts", "127.0.0.1 balancer.test\n");
+        let config =
+            format!("cluster: {{server: 'balancer.test:{}', token: '{token}'}}", self.server.address.port());
+        Facts::sample(&scratch, distribution, &config).server().await.cloned()
+    }
+
+    async fn probe(&self, hash: &str) -> Result<ServerFacts, Fault> {
+        self.probe_as(Distribution::K3s, &format!("K10{hash}::server:{PASSWORD}")).await
+    }
+}
+
+async fn simple(leaf: impl Fn(&Authority) -> Leaf, advertised: &[&str]) -> (Supervisor, String) {
+    let authority = Authority::new("ca", None);
+    (
+        Supervisor::start(&authority, &leaf(&authority), authority.pem(), advertised).await,
+        sha256(authority.pem()),
+    )
+}
+
+fn for_loopback(authority: &Authority) -> Leaf {
+    authority.issue("127.0.0.1")
+}
+
+#[tokio::test]
+async fn a_good_server_tells_its_facts_and_no_name_is_claimed() {
+    let (supervisor, hash) = simple(for_loopback, &[]).await;
+    let told = supervisor.probe(&hash).await.unwrap();
+    assert_eq!((told.version.as_deref(), told.tunnel_module), (Some("v1.33.4+k3s1"), Some("vxlan")));
+    assert_eq!((told.ranges[0].to_string().as_str(), told.warnings.len()), ("10.42.0.0/16", 0));
+    assert!(supervisor.server.requests().iter().all(|request| !request.path.contains("kubelet")));
+}
+
+#[tokio::test]
+async fn a_wrong_pin_sends_no_token() {
+    let (supervisor, _) = simple(for_loopback, &[]).await;
+    assert_eq!(supervisor.probe(&"ab".repeat(32)).await.err().unwrap().code, Code::CaMismatch);
+    assert!(!supervisor.server.saw_a_credential());
+}
+
+#[tokio::test]
+async fn a_chain_is_pinned_by_its_root_and_vouches_for_no_stowaway() {
+    let (root, stowaway) = (Authority::new("root", None), Authority::new("stowaway", None));
+    let issuing = Authority::new("issuing", Some(&root));
+    let bundle = issuing.pem() + &stowaway.pem() + &root.pem();
+    let honest = Supervisor::start(&issuing, &for_loopback(&issuing), bundle.clone(), &[]).await;
+    assert!(honest.probe(&sha256(root.der())).await.is_ok());
+    let impostor = Supervisor::start(&stowaway, &for_loopback(&stowaway), bundle, &[]).await;
+    assert_eq!(impostor.probe(&sha256(root.der())).await.err().unwrap().code, Code::CaMismatch);
+    assert!(!impostor.server.saw_a_credential());
+}
+
+#[tokio::test]
+async fn a_certificate_is_judged_by_name_and_date() {
+    for (name, years, code) in [
+        ("balancer.test", 2000..4000, Code::TlsNameMismatch),
+        ("127.0.0.1", 2000..2001, Code::CertificateExpired),
+        ("127.0.0.1", 3000..4000, Code::ClockSkew),
+    ] {
+        let (supervisor, hash) =
+            simple(|authority| authority.issue_for_years(name, years.clone()), &[]).await;
+        assert_eq!(supervisor.probe(&hash).await.err().unwrap().code, code);
+        assert!(!supervisor.server.saw_a_credential());
+    }
+}
+
+#[tokio::test]
+async fn a_short_token_works_with_a_warning_and_a_wrong_one_is_rejected() {
+    let (supervisor, _) = simple(for_loopback, &[]).await;
+    assert_eq!(
+        supervisor.probe_as(Distribution::K3s, PASSWORD).await.unwrap().warnings[0].code,
+        Code::TokenMalformed
+    );
+    assert_eq!(
+        supervisor.probe_as(Distribution::K3s, "not-the-password").await.err().unwrap().code,
+        Code::TokenRejected
+    );
+    assert_eq!(
+        supervisor.probe_as(Distribution::Rke2, PASSWORD).await.err().unwrap().code,
+        Code::ServerEndpointWrong
+    );
+}
+
+#[tokio::test]
+async fn one_dead_server_among_several_is_only_a_warning() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let alive = listener.local_addr().unwrap().to_string();
+    let (supervisor, hash) = simple(for_loopback, &["127.0.0.1:1", &alive]).await;
+    assert_eq!(supervisor.probe(&hash).await.unwrap().warnings[0].code, Code::AdvertisedAddressUnreachable);
+    let (supervisor, hash) = simple(for_loopback, &["127.0.0.1:1"]).await;
+    assert_eq!(supervisor.probe(&hash).await.err().unwrap().code, Code::AdvertisedAddressUnreachable);
+}
+
+async fn install(scratch: &Scratch, listed: String) -> Result<(), Outcome> {
+    let authority = Authority::new("releases", None);
+    let leaf = for_loopback(&authority);
+    let site = Server::start(&leaf, move |request| match request.path.strip_prefix("/v1.33.4%2Bk3s1/") {
+        Some(name) if name.starts_with("sha256sum") => (200, format!("{listed}  k3s\n{listed}  k3s-arm64\n")),
+        Some(_) => (200, "the program".to_owned()),
+        None => (404, String::new()),
+    });
+    scratch.write("/ca.pem", &authority.pem());
+    let config = format!(
+        "install: {{version: 1.33.4+k3s1, url: 'https://{}/'}}\nnetwork: {{ca_files: /ca.pem}}",
+        site.await.address
+    );
+    let facts = Facts::sample(scratch, Distribution::K3s, &config);
+    facts.distro.install(&facts, &Applier::new(&scratch.host)).await
+}
+
+#[tokio::test]
+async fn a_verified_download_is_installed_with_its_unit() {
+    let scratch = Scratch::new();
+    install(&scratch, sha256("the program")).await.unwrap();
+    assert_eq!((scratch.read("/opt/bin/k3s").as_str(), scratch.mode("/opt/bin/k3s")), ("the program", 0o755));
+    assert!(
+        scratch.read("/etc/systemd/system/k3s-agent.service").contains("ExecStart=\"/opt/bin/k3s\" agent\n")
+    );
+    assert_eq!(scratch.requests(), ["reload"]);
+}
+
+#[tokio::test]
+async fn a_wrong_checksum_leaves_nothing() {
+    let scratch = Scratch::new();
+    let outcome = install(&scratch, sha256("another program")).await.unwrap_err();
+    assert!(
+        matches!(outcome, Outcome::Failed(faults) if faults[0].code == Code::InstallFailed && !faults[0].retryable)
+    );
+    assert!(scratch.host.files.list("/opt/bin").is_empty() && !scratch.host.files.exists("/etc/systemd"));
+}
+
+#[tokio::test]
+async fn only_credentials_that_a_power_cut_left_empty_are_removed() {
+    let scratch = Scratch::new();
+    let path = |name| format!("/var/lib/rancher/k3s/agent/{name}");
+    for (name, content) in [("client-kubelet.crt", ""), ("client-kubelet.key", "a key"), ("other", "")] {
+        scratch.write(&path(name), content);
+    }
+    super::remove_empty_credentials(
+        &Facts::sample(&scratch, Distribution::K3s, ""),
+        &Applier::new(&scratch.host),
+    )
+    .await
+    .unwrap();
+    assert_eq!(
+        scratch.host.files.list("/var/lib/rancher/k3s/agent"),
+        ["client-kubelet.key", "other"].map(path)
+    );
+}

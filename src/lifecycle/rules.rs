@@ -1,0 +1,126 @@
+//! The table: for each state, which stages run, which checks may change what, and which settings are live.
+
+use super::Lifecycle;
+use crate::config::{Guard, LiveSettings};
+
+/// What a check looks after, which decides when it runs and repairs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// What must not change under running pods.
+    Setup,
+    /// The distribution's own files, which only the daemon writes.
+    Join,
+    /// Set-up that is safe under running pods.
+    Host,
+    /// The guard goes on with it.
+    Guarded,
+    /// Guarded, and its settings stay live.
+    Live,
+    Credentials,
+    /// It is slow and only ever warns, so the join starts without waiting for it.
+    Advisory,
+    /// For a new Node that stalls.
+    Recovery,
+    /// For `doctor`. The daemon's stages act on the same facts.
+    Diagnosis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caller {
+    Daemon,
+    Doctor { repair: bool },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rule {
+    pub runs: bool,
+    /// If not, its faults are warnings.
+    pub blocks: bool,
+    pub repairs: bool,
+    /// What was changed for other settings is taken back.
+    pub takes_back: bool,
+}
+
+impl Lifecycle {
+    /// Whether the stages from `server` to `join` do their work.
+    pub fn sets_up(self) -> bool {
+        matches!(
+            self,
+            Lifecycle::Held | Lifecycle::Joining { .. } | Lifecycle::Registered { is_edited: true }
+        )
+    }
+
+    /// `None` while all are.
+    pub fn live_settings(self) -> Option<LiveSettings> {
+        match self {
+            Lifecycle::Registered { .. } => Some(LiveSettings::AllButIdentity),
+            Lifecycle::Member(it) => Some(LiveSettings::AfterReady { with_hooks: !it.is_finished }),
+            _ => None,
+        }
+    }
+
+    pub fn rule(self, scope: Scope, caller: Caller, guard: Guard) -> Rule {
+        use Scope::{Credentials, Diagnosis, Guarded, Host, Join, Live, Recovery};
+        let all_if = |is_on| Rule { runs: is_on, blocks: is_on, repairs: is_on, takes_back: is_on };
+        let guarding = |runs, repairs, takes_back| Rule { runs, blocks: false, repairs, takes_back };
+        match (caller, self, scope) {
+            (Caller::Doctor { .. }, _, Join | Recovery) => all_if(false),
+            (Caller::Doctor { repair }, ..) => {
+                let repairs = match self {
+                    Lifecycle::Template | Lifecycle::ControlPlane | Lifecycle::Held => false,
+                    _ => repair && (!self.has_registered() || matches!(scope, Host | Guarded | Live)),
+                };
+                // With no cluster in sight, these are not the settings that the changes were made for.
+                let follows =
+                    matches!(self, Lifecycle::Joining { .. }) || (self.has_registered() && scope == Live);
+                Rule { runs: true, blocks: true, repairs, takes_back: repairs && follows }
+            }
+            (_, _, Diagnosis) => all_if(false),
+            (_, Lifecycle::Registered { .. }, Recovery) => guarding(true, true, false),
+            (_, _, Recovery) => all_if(false),
+            _ if self.sets_up() => all_if(true),
+            (_, Lifecycle::Registered { .. }, Guarded | Live) => guarding(true, true, scope == Live),
+            (_, Lifecycle::Member(it), Guarded | Live | Credentials) => {
+                let is_on = guard != Guard::Off;
+                let is_booting = it.is_booting && !it.is_adopted && is_on;
+                let is_edited = it.is_edited && !it.is_adopted;
+                let repairs = guard == Guard::Repair || is_booting;
+                match scope {
+                    Guarded => guarding(is_on, repairs, false),
+                    Live if it.has_new_network && !it.is_adopted => guarding(true, true, true),
+                    Live => guarding(is_on, repairs, is_on),
+                    _ => Rule { blocks: false, ..all_if(is_edited || is_booting) },
+                }
+            }
+            _ => all_if(false),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lifecycle::Event::{self, *};
+
+    const EVENTS: [Event; 9] =
+        [Configured, Edited, Started, Registered, Adopted, Ready, Finished, NetworkEdited, Reset];
+    const CALLERS: [Caller; 2] = [Caller::Daemon, Caller::Doctor { repair: true }];
+
+    #[test]
+    fn nothing_but_a_reset_lets_a_member_be_set_up_again() {
+        let member = EVENTS[..4].iter().fold(Lifecycle::Unconfigured, |it, event| it.on(*event)).on(Ready);
+        for (event, caller) in EVENTS.into_iter().flat_map(|event| CALLERS.map(|caller| (event, caller))) {
+            let rule = member.on(event).rule(Scope::Setup, caller, Guard::Repair);
+            assert_eq!((rule.repairs, rule.takes_back), (event == Reset, event == Reset), "{event:?}");
+        }
+    }
+
+    #[test]
+    fn no_event_opens_a_template_or_a_control_plane_to_change() {
+        for (event, caller) in EVENTS.into_iter().flat_map(|event| CALLERS.map(|caller| (event, caller))) {
+            for state in [Lifecycle::Template, Lifecycle::ControlPlane] {
+                assert!(!state.on(event).rule(Scope::Live, caller, Guard::Repair).repairs);
+            }
+        }
+    }
+}
