@@ -112,13 +112,16 @@ impl Applier {
                 true => format!("took back: {}", listing.summary),
                 false => format!("left {} as it is: something else has changed it since", listing.target),
             });
-            self.planned.iter().for_each(|it| {
-                it.borrow_mut().push(Listing { summary: summary.clone(), diff: None, ..listing.clone() })
-            });
+            self.list(Listing { summary, diff: None, ..listing });
             self.save(ledger::PATH, &ledger).await?;
         }
         self.reload().await?;
         Ok(told)
+    }
+
+    fn list(&self, listing: Listing) {
+        let mut planned = self.planned.as_ref().map(RefCell::borrow_mut);
+        planned.take_if(|it| !it.contains(&listing)).into_iter().for_each(|mut it| it.push(listing.clone()));
     }
 
     /// A change that is made again keeps its first entry, which knows how things were at first.
@@ -147,7 +150,7 @@ impl Applier {
             (_, Some(Undo::Mtu { old: first, .. }), Some(Undo::Mtu { old, .. })) => *old = first,
             _ => {}
         }
-        self.planned.iter().for_each(|it| it.borrow_mut().push(listing.clone()));
+        self.list(listing.clone());
         let entry = Entry { owner: origin.owner.to_owned(), inputs: origin.inputs.clone(), listing, undo };
         match earlier {
             Some(index) => ledger.entries[index] = entry,

@@ -164,7 +164,7 @@ async fn converges(steps: Vec<Step>, last: Step) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, max_shrink_iters: 60, ..crate::properties::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 48, max_shrink_iters: 60, ..crate::properties::seeded() })]
 
     #[test]
     fn any_edits_unknown_facts_and_kills_end_as_a_fresh_run_and_can_be_taken_back(

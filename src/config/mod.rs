@@ -22,7 +22,7 @@ pub use error::ConfigError;
 pub use layers::{LARGEST_FILE, Layer, Merged, is_placeholder, merge, overlay};
 pub use names::{ReleaseName, is_node_name};
 pub use reporting::{Report, is_loopback};
-pub use rules::{LiveSettings, in_force, without_secrets, without_token};
+pub use rules::{LiveSettings, NOT_SAVED, in_force, without_secrets, without_token};
 pub use settings::{Hook, Registry, Settings};
 pub use values::{Distribution, Guard, OnNameConflict, Span};
 pub use yaml::{BINARY, parse_foreign};

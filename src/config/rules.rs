@@ -4,10 +4,12 @@ use serde_json::Value;
 
 use super::layers::TOKEN_SOURCES;
 use super::{ConfigError, Distribution, Merged, Settings};
-use crate::faults::{MASK, RepairPolicy};
+use crate::faults::RepairPolicy;
 
 /// Keys whose edits apply to a joined node at once.
 const LIVE_KEYS: [&str; 6] = ["report", "control", "repairs", "guard", "deadline", "wait_for_cloud_init"];
+/// Stands for a password in the saved settings.
+pub const NOT_SAVED: &str = "not-saved-by-joinagent";
 const LOGIN_KEYS: [&str; 3] = ["username", "password", "password_file"];
 
 /// The first key that contradicts another, and how.
@@ -93,7 +95,7 @@ pub fn without_token(mut tree: Value) -> Value {
 pub fn without_secrets(tree: &Value) -> Value {
     let mut tree = without_token(tree.clone());
     let registries = tree.get_mut("registries").and_then(Value::as_object_mut).into_iter().flatten();
-    registries.filter_map(|(_, it)| it.get_mut("password")).for_each(|it| *it = MASK.into());
+    registries.filter_map(|(_, it)| it.get_mut("password")).for_each(|it| *it = NOT_SAVED.into());
     tree
 }
 

@@ -30,11 +30,12 @@ pub fn run(lab: &Lab) -> Result {
 
 fn story(status: &Status) -> impl Iterator<Item = String> {
     let repairs = status.repairs.iter().map(|repair| format!("repaired {}: {}", repair.code, repair.summary));
+    let setup = status.setup.iter().map(|line| format!("set up: {line}"));
     let stages = status.stages.iter().filter_map(|stage| match stage.outcome.as_str() {
         "pending" => None,
         "done" => Some(format!("{:9}done in {:.1} s", stage.name, stage.seconds)),
         outcome => Some(format!("{:9}{outcome}", stage.name)),
     });
     let faults = status.faults.iter().map(|fault| format!("fault {}: {}", fault.code, fault.summary));
-    repairs.chain(stages).chain(faults)
+    repairs.chain(setup).chain(stages).chain(faults)
 }

@@ -3,6 +3,7 @@
 //! A scenario is a function of a [`Lab`]; `docs/lab.md` says how to write one.
 
 mod bench;
+pub mod changes;
 pub mod cluster;
 pub mod control;
 mod demo;
@@ -11,6 +12,7 @@ mod lab;
 pub mod network;
 pub mod process;
 pub mod proxmox;
+pub mod proxy;
 pub mod rancher;
 pub mod registry;
 pub mod runner;

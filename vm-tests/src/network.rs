@@ -60,14 +60,14 @@ impl Network {
 
     /// Gives the lab one more address in 192.0.2.0/24, for a server of the scenario's own.
     pub fn add_address(&self, address: &str) -> Result {
-        ip(&format!("address add {address}/24 dev {BRIDGE}"))
+        ip(&format!("address replace {address}/24 dev {BRIDGE}"))
     }
 
     pub(crate) fn add_tap(&self, name: &str) -> Result {
         ip(&format!("tuntap add {name} mode tap\nlink set {name} master {BRIDGE} up"))
     }
 
-    /// A second resolver, on `address`, that knows one name.
+    /// A second resolver, on `address`, that knows one name, or several with commas between them.
     pub fn other_resolver(&self, address: &str, name: &str, answer: &str) -> Result<Daemon> {
         self.add_address(address)?;
         start_dnsmasq(
@@ -110,16 +110,16 @@ fn start_dnsmasq(address: &str, options: &[String], log: &Path) -> Result<Daemon
 /// Passes TCP connections on, until the scenario ends.
 pub fn forward(listen: &str, target: &'static str) -> Result {
     let listener = TcpListener::bind(listen).doing(format_args!("listen on {listen}"))?;
-    let relay = |mut from: TcpStream, mut to: TcpStream| {
-        std::thread::spawn(move || std::io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
-    };
-    let connect = move |client: TcpStream| -> std::io::Result<()> {
-        let server = TcpStream::connect(target)?;
-        relay(client.try_clone()?, server.try_clone()?);
-        relay(server, client);
-        Ok(())
-    };
+    let connect = move |client| splice(client, TcpStream::connect(target)?);
     std::thread::spawn(move || listener.incoming().for_each(|client| drop(client.and_then(connect))));
+    Ok(())
+}
+
+/// Copies both ways in the background.
+pub(crate) fn splice(client: TcpStream, server: TcpStream) -> std::io::Result<()> {
+    for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
+        std::thread::spawn(move || std::io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
+    }
     Ok(())
 }
 

@@ -81,8 +81,9 @@ fn store_image(folder: &Path, repository: &str, busybox_package: &Path) -> Resul
     run(tar.arg("-C").arg(root.unwrap_or_default()).arg("bin/busybox"))?;
     let layer = blob("layer.v1.tar", "_layers", &read(&archive)?)?;
     let rootfs = json!({"type": "layers", "diff_ids": [layer["digest"]]});
-    let config =
-        json!({"architecture": "amd64", "os": "linux", "config": {"Env": ["PATH=/bin"]}, "rootfs": rootfs});
+    // With a command that rests, it can also serve as the sandbox image.
+    let process = json!({"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "sleep 2147483647"]});
+    let config = json!({"architecture": "amd64", "os": "linux", "config": process, "rootfs": rootfs});
     let config = blob("config.v1+json", "_layers", config.to_string().as_bytes())?;
     let kind = "application/vnd.oci.image.manifest.v1+json";
     let manifest = json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": [layer]});

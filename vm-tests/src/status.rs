@@ -1,5 +1,7 @@
 //! The status document, read by its public contract alone.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
 pub const STATUS_FILE: &str = "/run/joinagent/status.json";
@@ -16,6 +18,9 @@ pub struct Status {
     pub faults: Vec<Fault>,
     pub warnings: Vec<Fault>,
     pub repairs: Vec<Repair>,
+    /// The previous release, which `upgrade` starts with, has neither this nor `commands`.
+    #[serde(default)]
+    pub setup: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -34,9 +39,11 @@ pub struct Fault {
     pub summary: String,
     pub evidence: Vec<String>,
     pub remedy: String,
+    #[serde(default)]
+    pub commands: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 pub struct Repair {
     pub code: String,
     pub summary: String,
@@ -51,8 +58,23 @@ impl Status {
         self.warnings.iter().find(|warning| warning.code == code)
     }
 
+    /// The fault with this code, else the warning.
+    pub fn finding(&self, code: &str) -> Option<&Fault> {
+        self.fault(code).or(self.warning(code))
+    }
+
     pub fn repaired(&self, code: &str) -> bool {
         self.repairs.iter().any(|repair| repair.code == code)
+    }
+
+    /// Sorted, and each only once.
+    pub fn repaired_codes(&self) -> Vec<&str> {
+        Vec::from_iter(BTreeSet::from_iter(self.repairs.iter().map(|repair| repair.code.as_str())))
+    }
+
+    /// Whether a line of the set-up has this text, in any case.
+    pub fn has_set_up(&self, text: &str) -> bool {
+        self.setup.iter().any(|line| line.to_lowercase().contains(&text.to_lowercase()))
     }
 
     pub fn attempts_at(&self, stage: &str) -> u32 {

@@ -13,7 +13,7 @@ use crate::host::dns::{
 use crate::host::{FileView, HostError, PUBLIC};
 
 const HOSTS: &str = "/etc/hosts";
-const MARK: &str = "# joinagent: from network.fallback_dns";
+const MARK: &str = "# joinagent";
 const RESOLVED_DROP_IN: &str = "/etc/systemd/resolved.conf.d/50-joinagent.conf";
 const NETWORK_MANAGER_DROP_IN: &str = "/etc/NetworkManager/conf.d/50-joinagent-dns.conf";
 

@@ -170,9 +170,10 @@ pub fn for_rancher(facts: &Facts) -> Result<Vec<FileChange>, Fault> {
     Ok(files.into_iter().map(|file| file.read_by(Reader::Unit(facts.layout.unit.clone()))).collect())
 }
 
-/// Whether every password and CA is at hand. Saved settings hold a mask in place of a password.
+/// Whether every password and CA is at hand.
 pub fn is_known(facts: &Facts) -> bool {
-    let is_masked =
-        |it: &Access| it.login.as_ref().is_some_and(|(_, password)| password.expose() == crate::faults::MASK);
-    entries(facts).iter().all(|(name, _)| access(facts, name).is_ok_and(|it| !is_masked(&it)))
+    let is_unsaved = |it: &Access| {
+        it.login.as_ref().is_some_and(|(_, password)| password.expose() == crate::config::NOT_SAVED)
+    };
+    entries(facts).iter().all(|(name, _)| access(facts, name).is_ok_and(|it| !is_unsaved(&it)))
 }

@@ -95,8 +95,8 @@ async fn mirrors_join_the_users_own_and_go_again_when_they_are_removed() {
         "# own\n[host.\"https://own.test\"]\nskip_verify = true\n",
     );
     scratch.write(path, own);
-    assert_repairs("registry directory", Code::ImagePullFailed, &scratch, &mut facts).await;
     assert_repairs("registries", Code::ImagePullFailed, &scratch, &mut facts).await;
+    check("registry directory", &facts).await;
     assert!(scratch.read(MAIN_FILE).contains("config_path = \"/etc/containerd/certs.d\""));
     let hosts: toml_edit::DocumentMut = scratch.read(path).parse().unwrap();
     let mirror = &hosts["host"]["https://mirror.test:5000"];

@@ -11,6 +11,7 @@ impl Bench {
             "/etc/joinagent/config.d/login.yaml",
             "registries: {192.0.2.3: {username: u, password: an-inline-password}}",
         );
+        bench.scratch.write("/var/lib/kubelet/config.yaml", "{}");
         let mut pass = bench.context.configure().await.unwrap();
         (pass.saved.name, pass.saved.distribution) =
             (Some("worker-1".to_owned()), Some(Distribution::Kubeadm));
@@ -62,10 +63,8 @@ async fn another_port_is_another_server() {
     let (bench, _server) = Bench::registered("True").await;
     for (server, is_taken) in [("https://127.0.0.1:1", true), ("127.0.0.1:2", false)] {
         let layer = json!({"cluster": {"server": server}}).to_string();
-        assert_eq!(
-            accept_join(&Applier::new(&bench.scratch.host), Some(layer), false).await.is_ok(),
-            is_taken
-        );
+        let answer = accept_join(&Applier::new(&bench.scratch.host), Some(layer), false).await;
+        assert_eq!(answer.is_ok(), is_taken, "{answer:?}");
     }
 }
 

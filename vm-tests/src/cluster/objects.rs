@@ -36,6 +36,14 @@ impl Cluster {
         self.kubectl(&["delete", "node", name, "--wait=false"]).map(drop)
     }
 
+    /// What the Events with this reason say.
+    pub fn event_messages(&self, reason: &str) -> Result<Vec<String>> {
+        let selector = format!("--field-selector=reason={reason}");
+        let format = r#"jsonpath={range .items[*]}{.message}{"\n"}{end}"#;
+        let messages = self.kubectl(&["get", "events", "--all-namespaces", &selector, "-o", format])?;
+        Ok(messages.lines().map(str::to_owned).collect())
+    }
+
     /// Runs a shell script in a busybox pod on that node, and gives what it printed.
     pub fn run_pod(&self, node: &str, script: &str) -> Result<String> {
         self.run_pod_from(BUSYBOX_IMAGE, node, script)

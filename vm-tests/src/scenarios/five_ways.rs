@@ -8,6 +8,8 @@ use crate::vm::CONFIG_FILE;
 use crate::{Lab, Result, VmSpec, ensure, ensure_eq};
 
 const FALLBACK: &str = "192.0.2.53";
+/// The fallback denies it, and the join does not need it.
+const SITE_NAME: &str = "git.lab.test";
 const APPENDED_TO: &str = r#"version = 2
 [plugins."io.containerd.grpc.v1.cri".registry]
   config_path = ""
@@ -18,6 +20,7 @@ const APPENDED_TO: &str = r#"version = 2
 pub fn run(lab: &Lab) -> Result {
     let mirror = Registry::start(lab, registry::REPOSITORY)?;
     let _fallback = lab.network.other_resolver(FALLBACK, registry::NAME, HOST)?;
+    lab.network.add_name(SITE_NAME, HOST)?;
     let (name, user, password) = (registry::NAME, registry::USER, registry::PASSWORD);
     let config = lab.cluster.token()?.config()
         + &format!(
@@ -50,11 +53,10 @@ hooks: {{prepare: [{{name: mount-data, run: ls /run/data}}]}}
 
     vm.write(CONFIG_FILE, config + "repairs: {runtime-config-invalid: true}\n")?;
     let status = lab.wait_until_joined(&vm)?;
-    for code in
-        ["hostname-drift", "swap-enabled", "dns-unresolved", "runtime-config-invalid", "image-pull-failed"]
-    {
-        ensure!(status.repaired(code), "{code} is not among {:#?}", status.repairs);
-    }
+    ensure!(vm.resolves(SITE_NAME)?, "the fallback hides {SITE_NAME}, which only the site knows");
+    let repairs = ["dns-unresolved", "hostname-drift", "runtime-config-invalid", "swap-enabled"];
+    ensure_eq!(status.repaired_codes(), repairs);
+    ensure!(status.has_set_up("docker.io"), "the mirror is not in the set-up: {:#?}", status.setup);
     ensure_eq!(vm.read("/var/lib/joinagent/backups/etc/containerd/config.toml.1")?, APPENDED_TO);
     ensure_eq!((vm.host_name()?.as_str(), vm.swaps()?.len()), (vm.name(), 0));
     let node = lab.cluster.node(vm.name())?.0;
@@ -68,7 +70,9 @@ hooks: {{prepare: [{{name: mount-data, run: ls /run/data}}]}}
         vm.name(),
         "while read -r line; do echo $line; done </etc/resolv.conf",
     )?;
-    ensure!(resolver_file.contains(FALLBACK), "the pod's resolver file is {resolver_file}");
+    ensure!(resolver_file.contains(&format!("nameserver {HOST}\n")), "the pod's file is {resolver_file}");
+    ensure_eq!(vm.pinned_names()?, [format!("{HOST}\t{name}")]);
+    ensure!(!resolver_file.contains(FALLBACK), "the pod's file is {resolver_file}");
     ensure_eq!(vm.run("journalctl --boot --unit systemd-resolved --output cat | grep -c '^Started'")?, "1");
     ensure_eq!(vm.run("systemctl show --value --property ActiveState cloud-final")?, "activating");
     ensure_eq!(vm.exec(&format!("journalctl --unit joinagent | grep -F {password}"))?.stdout, "");

@@ -1,8 +1,9 @@
-//! A clone gets its name and a pasted join command from cloud-init, and joins without a warning.
+//! A clone gets its name and a pasted join command from cloud-init, and joins without a warning or a repair.
 
 use serde_json::json;
 
 use crate::cluster::Token;
+use crate::status::Status;
 use crate::vm::CONFIG_FILE;
 use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq};
 
@@ -38,9 +39,6 @@ pub fn run(lab: &Lab) -> Result {
 
     let status = lab.wait_until_joined(&vm)?;
     ensure!(status.faults.is_empty() && status.warnings.is_empty(), "not a clean join: {status:#?}");
-    for code in ["kernel-module-missing", "sysctl-unset", "cgroup-driver-mismatch"] {
-        ensure!(status.repaired(code), "{code} is not among {:#?}", status.repairs);
-    }
     ensure_eq!(vm.read("/var/log/hooks")?, "prepare unjoined\nbefore_join unjoined\nafter_ready joined\n");
 
     let node = lab.cluster.node(vm.name())?.0;
@@ -51,8 +49,29 @@ pub fn run(lab: &Lab) -> Result {
     ensure!(taints.as_array().is_some_and(|taints| taints.contains(&taint)), "the taints are {taints}");
     ensure_eq!(lab.cluster.run_pod(vm.name(), "echo $((6 * 7))")?, "42\n");
 
+    set_up_is_no_repair(lab, &vm, &status)?;
     every_report_tells_of_the_join(&vm)?;
     token_is_not_left_about(&vm, &token)
+}
+
+/// The template lacks modules, sysctls and the cgroup driver, as any does. That is nothing wrong with it.
+fn set_up_is_no_repair(lab: &Lab, vm: &Vm, status: &Status) -> Result {
+    ensure_eq!(status.repaired_codes(), [""; 0]);
+    let journal: Vec<_> = vm.journal()?.into_iter().map(|entry| entry.message).collect();
+    for text in ["br_netfilter", "ip_forward", "cgroup"] {
+        ensure!(status.has_set_up(text), "{text} is not in the set-up: {:#?}", status.setup);
+        let tells = |line: &String| line.starts_with("set up: ") && line.to_lowercase().contains(text);
+        ensure!(journal.iter().any(tells), "{text} is not set up in the journal: {journal:#?}");
+    }
+    ensure!(!journal.iter().any(|line| line.contains("repaired")), "the journal has repairs: {journal:#?}");
+    ensure_eq!(lab.cluster.event_messages("Repaired")?, [""; 0]);
+
+    let changes = vm.changes()?;
+    ensure_eq!(changes.complete, Some(true));
+    for code in ["kernel-module-missing", "sysctl-unset", "cgroup-driver-mismatch"] {
+        ensure!(changes.has_code(code), "{code} is not among {changes:#?}");
+    }
+    Ok(())
 }
 
 fn every_report_tells_of_the_join(vm: &Vm) -> Result {

@@ -3,7 +3,7 @@
 use super::host_faults::doctor_passes_without_joinagents_files;
 use crate::rancher::Server;
 use crate::tour::Tour;
-use crate::{Lab, Result, ensure_eq};
+use crate::{Lab, Result, ensure_eq, wait};
 
 const CLOUD_SETUP: &str = "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n";
 const NOEXEC: &str = "mkdir -p /var/lib/rancher; mount -t tmpfs -o noexec data /var/lib/rancher";
@@ -18,6 +18,12 @@ pub fn run(lab: &Lab) -> Result {
 
     tour.fault("exec-denied", "noexec", NOEXEC, "umount /var/lib/rancher")?;
     tour.repair("nm-cloud-setup-enabled", "nm-cloud-setup.service", "systemctl enable nm-cloud-setup")?;
+    // Turning the switch off takes the repair back.
+    for (on, state) in [(false, "enabled"), (true, "disabled")] {
+        tour.change(&Tour::switching("nm-cloud-setup-enabled", on))?;
+        let observe = || Ok(tour.vm.exec("systemctl is-enabled nm-cloud-setup")?.stdout);
+        wait::until(&format!("nm-cloud-setup to be {state}"), observe, |now| now.trim() == state)?;
+    }
     let registries = "/etc/rancher/k3s/registries.yaml";
     let tabs = format!("mkdir -p /etc/rancher/k3s; printf 'mirrors:\\n\\tdocker.io: {{}}\\n' >{registries}");
     tour.fault("agent-config-invalid", "registries.yaml:2", &tabs, &format!("rm {registries}"))?;

@@ -34,6 +34,8 @@ pub fn run(lab: &Lab) -> Result {
 
     let status = lab.wait_until_joined(&vm)?;
     ensure!(status.faults.is_empty() && status.warnings.is_empty(), "not a clean join: {status:#?}");
+    ensure_eq!(status.repaired_codes(), ["hostname-drift"]);
+    ensure!(status.has_set_up("registr"), "the registries are not in the set-up: {:#?}", status.setup);
     ensure_eq!(status.distribution.as_deref(), Some("k3s"));
     ensure_eq!(releases.downloads(artifact.name), 1);
     ensure_eq!(vm.run("sha256sum </usr/local/bin/k3s | cut -d' ' -f1")?, artifact.sha256);

@@ -30,6 +30,7 @@ mod fleet;
 mod hardships;
 mod packages;
 mod reports;
+mod settings;
 mod sources;
 
 use crate::{Lab, Result};
@@ -41,7 +42,7 @@ pub struct Scenario {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
-    [JOINS, packages::ALL, clones::ALL, sources::ALL, reports::ALL, fleet::ALL, hardships::ALL]
+    [JOINS, settings::ALL, packages::ALL, clones::ALL, sources::ALL, reports::ALL, fleet::ALL, hardships::ALL]
         .into_iter()
         .flatten()
 }

@@ -60,7 +60,8 @@ pub fn run(lab: &Lab) -> Result {
     let needs_fallback =
         Tour::configuring(&format!("network: {{must_resolve: git.lab.test, fallback_dns: {FALLBACK}}}"));
     tour.repair("dns-unresolved", "git.lab.test", &format!("{plain_file}\n{needs_fallback}"))?;
-    ensure_eq!(tour.vm.read("/etc/resolv.conf")?, format!("nameserver {FALLBACK}\nnameserver {HOST}\n"));
+    ensure_eq!(tour.vm.read("/etc/resolv.conf")?, format!("nameserver {HOST}\n"));
+    ensure_eq!(tour.vm.pinned_names()?, [format!("{HOST}\tgit.lab.test")]);
 
     // Otherwise the guest would get several segments as one packet.
     ip(&format!("link set {BRIDGE} gso_max_segs 1"))?;
@@ -74,5 +75,7 @@ pub fn run(lab: &Lab) -> Result {
     tour.open_gate()?;
     lab.wait_until_joined(&tour.vm)?;
     ensure_eq!(lab.cluster.node(tour.vm.name())?.0["status"]["addresses"][1]["address"], "2001:db8::5");
+    // The settings that asked for the line have given way to those for dual-stack.
+    ensure_eq!(tour.vm.pinned_names()?, [""; 0]);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Faults of containerd and of the pods' resolver. Run it on each suite for containerd 1.6, 1.7 and 2.
 
 use crate::tour::Tour;
-use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq};
+use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq, wait};
 
 const CONFIG: &str = "/etc/containerd/config.toml";
 const DOCKERS: &str = "# From Docker's package.\ndisabled_plugins = [\"cri\"]\n";
@@ -17,6 +17,7 @@ const SECOND_RUNTIME: &str =
     "systemd-run --unit rival containerd --config /dev/null --address /run/crio/crio.sock \
     --root /run/rival/root --state /run/rival/state
 until [ -S /run/crio/crio.sock ]; do sleep 1; done";
+const MAIN_PROCESS: &str = "$(systemctl show --value --property MainPID containerd)";
 const NESTED_OVERLAY: &str = "mkdir -p /srv/upper /srv/work; systemctl stop containerd
 mount -t overlay -o lowerdir=/var/lib/containerd,upperdir=/srv/upper,workdir=/srv/work overlay /var/lib/containerd";
 
@@ -30,14 +31,33 @@ fn ensure_dump_has(vm: &Vm, text: &str) -> Result {
     Ok(())
 }
 
+fn removed_settings_are_taken_back(tour: &Tour<'_>) -> Result {
+    let (proxy, registry) = ("192.0.2.1:3128", "registry.lab.test");
+    let traces = || Ok([tour.vm.traces_of(proxy)?, tour.vm.traces_of(registry)?].concat());
+    tour.change(&Tour::configuring(&format!(
+        "network: {{proxy: {{https: 'http://{proxy}'}}}}\nregistries: {{{registry}: {{mirrors: ['https://192.0.2.1']}}}}"
+    )))?;
+    let in_force = [format!("HTTPS_PROXY=http://{proxy}"), format!("/etc/containerd/certs.d/{registry}")];
+    wait::until("the proxy and the mirror", traces, |found| in_force.iter().all(|it| found.contains(it)))?;
+    tour.change(&Tour::configuring(""))?;
+    wait::until("the proxy and the mirror to go", traces, Vec::is_empty)?;
+    tour.wait_at_gate().map(drop)
+}
+
 pub fn run(lab: &Lab) -> Result {
     let tour = Tour::start(lab, VmSpec::new("runtime-1").config(&lab.cluster.token()?.config()))?;
     let vm = &tour.vm;
     lab.note(&vm.run("containerd --version")?);
 
-    tour.repair("runtime-down", "containerd.sock", "systemctl disable --now containerd")?;
+    // Its socket still takes connections.
+    let (freeze, thaw) = (format!("kill -STOP {MAIN_PROCESS}"), format!("kill -CONT {MAIN_PROCESS}"));
+    tour.fault("runtime-down", "containerd", &freeze, &thaw)?;
+    tour.remedy("runtime-down", "systemctl stop containerd")?;
+    tour.repair("runtime-down", "containerd.sock", "systemctl stop containerd")?;
+    tour.set_up("runtime-down", "containerd", "systemctl disable containerd", "enable")?;
     ensure_eq!(vm.run("systemctl is-enabled containerd")?, "enabled");
     tour.fault("cri-socket-ambiguous", "crio.sock", SECOND_RUNTIME, "systemctl stop rival")?;
+    removed_settings_are_taken_back(&tour)?;
 
     tour.repair("cri-disabled", CONFIG, &writing(CONFIG, DOCKERS))?;
     ensure!(vm.read(CONFIG)?.starts_with("# From Docker's package.\n"), "the comment is lost");
@@ -45,15 +65,12 @@ pub fn run(lab: &Lab) -> Result {
     for fresh in
         [format!("rm {CONFIG}"), format!("containerd config default >/run/new; mv /run/new {CONFIG}")]
     {
-        tour.repair("cgroup-driver-mismatch", "cgroupfs", &fresh)?;
+        tour.set_up("cgroup-driver-mismatch", "cgroupfs", &fresh, "cgroup")?;
         ensure_dump_has(vm, "SystemdCgroup = true")?;
     }
     let own = "/etc/containerd/own.d/own.toml";
-    tour.repair(
-        "cni-not-ready",
-        "/nowhere",
-        &format!("{}\n{}", writing(own, IMPORTED), writing(CONFIG, IMPORTING)),
-    )?;
+    let importing = format!("{}\n{}", writing(own, IMPORTED), writing(CONFIG, IMPORTING));
+    tour.set_up("cni-not-ready", "/nowhere", &importing, "/opt/cni/bin")?;
     ensure_dump_has(vm, "SystemdCgroup = true")?;
     ensure!(vm.read(own)?.contains("bin_dir = \"/opt/cni/bin\" # the user's remark\n"), "{}", vm.read(own)?);
     tour.repair("snapshotter-unsupported", "overlay", NESTED_OVERLAY)?;

@@ -14,6 +14,7 @@ use crate::{Error, Result};
 pub struct Installers {
     debs: Option<[PathBuf; 2]>,
     by_cargo: Option<PathBuf>,
+    first_release: Option<PathBuf>,
 }
 
 impl Installers {
@@ -23,6 +24,7 @@ impl Installers {
         Ok(Self {
             debs: needs_debs.then(debs).transpose()?,
             by_cargo: chosen.contains(&"cargo-install").then(cargo_install).transpose()?,
+            first_release: chosen.contains(&"upgrade").then(first_release).transpose()?,
         })
     }
 
@@ -31,12 +33,32 @@ impl Installers {
         self.debs.as_ref().ok_or_else(|| Error::Setup("no .deb was made for this scenario".into()))
     }
 
+    /// The agent that wrote format 1 of each saved file, and kept no ledger.
+    pub fn first_release(&self) -> Result<&Path> {
+        self.first_release
+            .as_deref()
+            .ok_or_else(|| Error::Setup("no earlier release was built for this scenario".into()))
+    }
+
     /// What `cargo install` makes of the last commit.
     pub fn by_cargo(&self) -> Result<&Path> {
         self.by_cargo
             .as_deref()
             .ok_or_else(|| Error::Setup("cargo installed nothing for this scenario".into()))
     }
+}
+
+/// Built from the history, without optimisation.
+fn first_release() -> Result<PathBuf> {
+    const COMMIT: &str = "438f2dc";
+    let build = |folder: &Path| {
+        let script = "git archive $0 --prefix source/ | tar -xC \"$1\"; cd \"$1/source\"
+            cargo rustc --locked --no-default-features --bin joinagent --target-dir \"$2\" -- -C target-feature=+crt-static
+            cp \"$2/debug/joinagent\" ..; rm -r \"$1/source\"";
+        let target = repository().join("target/lab-installers/first-release");
+        run_visibly(builder("sh").args(["-ec", script, COMMIT]).arg(folder).arg(target))
+    };
+    Ok(super::cache::folder("first-release", COMMIT.as_bytes(), build)?.join("joinagent"))
 }
 
 fn empty_folder(name: &str) -> Result<PathBuf> {

@@ -79,6 +79,37 @@ impl Vm {
         Ok(swaps_in(&self.read("/proc/swaps")?))
     }
 
+    /// Whether the name resolves for the guest's own programs.
+    pub fn resolves(&self, name: &str) -> Result<bool> {
+        Ok(self.exec(&format!("getent ahostsv4 {name}"))?.code == 0)
+    }
+
+    /// The lines that joinagent has marked as its own in `/etc/hosts`, without the mark.
+    pub fn pinned_names(&self) -> Result<Vec<String>> {
+        let hosts = self.read("/etc/hosts")?;
+        Ok(hosts.lines().filter_map(|line| line.strip_suffix(" # joinagent")).map(str::to_owned).collect())
+    }
+
+    /// The id and the start time of a running unit's main process.
+    pub fn main_process(&self, unit: &str) -> Result<String> {
+        let properties = "MainPID,ExecMainStartTimestampMonotonic";
+        self.run(&format!(
+            "systemctl is-active --quiet {unit}; systemctl show --property {properties} {unit}"
+        ))
+    }
+
+    /// Where a setting's value is in force: in the routes, in containerd's environment, and in the names and
+    /// texts of the files under `/etc` and `/run/systemd`. joinagent's own configuration is left out.
+    pub fn traces_of(&self, value: &str) -> Result<Vec<String>> {
+        let found = self.run(&format!(
+            "ip route show table all | grep -F '{value}' || true
+            tr '\\0' '\\n' </proc/$(systemctl show --value --property MainPID containerd)/environ | grep -F '{value}' || true
+            {{ find /etc /run/systemd -name '*{value}*'; grep -rlsF -D skip '{value}' /etc /run/systemd; }} |
+                grep -v ^/etc/joinagent/config || true"
+        ))?;
+        Ok(found.lines().map(str::to_owned).collect())
+    }
+
     /// Waits until systemd has nothing left to start, cloud-init included.
     pub fn wait_for_end_of_boot(&self) -> Result {
         // The exit code tells only whether some unit has failed.

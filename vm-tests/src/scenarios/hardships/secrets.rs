@@ -28,8 +28,8 @@ pub fn run(lab: &Lab) -> Result {
         PROGRAMS.iter().fold(clone, |clone, name| clone.script(&format!("/usr/local/sbin/{name}"), RECORDER)),
     )?;
     let vm = &tour.vm;
-    let collect =
-        "for command in status 'status --json' 'config show' 'config check' doctor 'seal --check'; do
+    let collect = "for command in status 'status --json' 'config show' 'config check' doctor 'seal --check' \
+        changes 'changes --json' 'join --dry-run' 'doctor --repair --dry-run'; do
         joinagent $command || true; done >>/run/outputs 2>&1";
 
     let wrong = format!("cluster: {{token: {}.{MARK}0123456789}}", token.id);
@@ -51,6 +51,10 @@ pub fn run(lab: &Lab) -> Result {
     vm.run(&format!("{collect}\njournalctl -o export >>/run/outputs; joinagent bundle --output - | tar -xzO >>/run/outputs"))?;
 
     ensure!(vm.read("/run/arguments")?.contains("kubeadm join"), "the programs' arguments were not recorded");
+    ensure!(
+        vm.changes()?.has_target("/etc/containerd/certs.d/192.0.2.1:5999/hosts.toml"),
+        "no change has a login"
+    );
     let login = BASE64_STANDARD.encode(format!("nodes:{MARK}-registry"));
     let search = format!("grep -ras -D skip -F -e {MARK}- -e {MARK}0 -e {login} -e {}", token.secret);
     ensure_eq!(

@@ -73,6 +73,7 @@ fn is_warned(status: &Value) -> bool {
 }
 
 /// The clone had its template's host name, which was put right long before there was a Node.
+/// All else was set-up, which makes no Event.
 fn the_repair_is_one_event(lab: &Lab, vm: &Vm) -> Result {
     let events = || -> Result<Vec<String>> {
         let description = lab.cluster.kubectl(&["describe", "node", vm.name()])?;
@@ -85,6 +86,8 @@ fn the_repair_is_one_event(lab: &Lab, vm: &Vm) -> Result {
     let events = wait::until("the repair in kubectl describe node", events, |lines| !lines.is_empty())?;
     let [event] = &events[..] else { fail!("the repair is there more than once: {events:#?}") };
     ensure!(event.contains("Repaired") && event.contains("joinagent"), "{event}");
+    let all = lab.cluster.event_messages("Repaired")?;
+    ensure!(all.len() == 1, "set-up is told as a repair: {all:#?}");
     Ok(())
 }
 

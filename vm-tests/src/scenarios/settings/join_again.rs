@@ -1,0 +1,27 @@
+//! `join --again` with an expired token fails, and leaves nothing pending. With a good one it joins anew.
+
+use crate::vm::CONFIG_FILE;
+use crate::{Lab, Result, VmSpec, ensure, ensure_eq};
+
+pub fn run(lab: &Lab) -> Result {
+    let expired = lab.cluster.expired_token()?;
+    let vm = lab.boot(VmSpec::new("worker-4").config(&lab.cluster.token()?.config()))?;
+    lab.wait_until_joined(&vm)?;
+    let kubelet = vm.main_process("kubelet")?;
+
+    vm.write(CONFIG_FILE, expired.config())?;
+    let failed = vm.exec("joinagent join --again")?;
+    ensure!(failed.code == 1 && failed.stdout.contains("token-rejected"), "it gave {failed:#?}");
+    vm.run("joinagent wait")?;
+    vm.write(CONFIG_FILE, lab.cluster.token()?.config() + "node: {kubelet: {maxPods: 42}}\n")?;
+    vm.wait_for_warning("config-changed")?;
+    vm.run("joinagent wait")?;
+    ensure_eq!(vm.main_process("kubelet")?, kubelet);
+    lab.note("the failed request is not pending");
+
+    lab.cluster.delete_node(vm.name())?;
+    vm.run("joinagent join --again")?;
+    ensure!(lab.wait_until_joined(&vm)?.warnings.is_empty(), "{:#?}", vm.status()?);
+    ensure_eq!(lab.cluster.node(vm.name())?.0["status"]["capacity"]["pods"], "42");
+    Ok(())
+}
