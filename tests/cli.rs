@@ -274,3 +274,32 @@ fn a_bundle_holds_no_secret_and_overwrites_nothing() {
     );
     assert!(!text.contains(SECRET) && !text.contains("only-its-key-tells"));
 }
+
+#[test]
+fn a_watch_ends_with_its_reader_although_the_status_never_changes() {
+    let machine = Machine::new();
+    let mut watch = Running(machine.command(&["status", "--watch"]).spawn().unwrap());
+    BufReader::new(watch.0.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while watch.0.try_wait().unwrap().is_none() {
+        assert!(Instant::now() < deadline, "it outlives its reader");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    assert_eq!(watch.0.wait().unwrap().code(), Some(4));
+}
+
+#[test]
+fn a_daemon_that_can_write_no_file_still_shows_its_status() {
+    let machine = Machine::new();
+    drop((machine.daemon(), machine.await_status(|status| status["state"] == "idle")));
+    let earlier = fs::read_to_string(machine.0.path().join("run/joinagent/status.json")).unwrap();
+    machine.write("/run/joinagent/status.json", &earlier.replace("\"idle\"", "\"ready\""));
+    // As on a full tmpfs, files can be made, but not filled.
+    let mut limited = Command::new("/bin/sh");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 0; exec \"$0\" run", env!("CARGO_BIN_EXE_joinagent")]);
+    limited.env_clear().env("JOINAGENT_ROOT", machine.0.path()).stdout(Stdio::null()).stderr(Stdio::null());
+    let _daemon = Running(limited.spawn().unwrap());
+    let status = machine.await_status(|status| status["warnings"][0]["code"] == "report-undelivered");
+    assert_eq!(status["state"], "idle");
+    assert_eq!(machine.run(&["wait", "--timeout", "1s"]).code, 3);
+}

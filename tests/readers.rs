@@ -196,3 +196,13 @@ fn a_wrong_call_ends_at_once_and_names_what_is_missing() {
     guest.gives("watch --proxmox 127.0.0.1:1 --vm 1 --proxmox-token-file absent", 2, "cannot read absent");
     guest.gives("status --socket absent", 4, "is the VM running");
 }
+
+#[test]
+fn watch_ends_with_its_reader_although_the_status_never_changes() {
+    let guest = Guest::showing(&document("running"));
+    let mut watch = guest.command("watch --socket qga --timeout 20s").stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(watch.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    let closed = std::time::Instant::now();
+    assert_eq!(watch.wait().unwrap().code(), Some(3));
+    assert!(closed.elapsed().as_secs() < 10, "it outlives its reader");
+}

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::ledger::{self, Entry, Ledger, Listing};
 use super::undo::{Backup, FileUndo, Undo};
 use super::{Change, FileChange, Reader, digest};
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::programs::Program;
 use crate::host::systemd::Verb;
 use crate::host::{Files, Host, HostError, PRIVATE, RUN_DIR, STATE_DIR};
@@ -168,7 +168,7 @@ impl Applier {
         let files = &self.host.files;
         let current = files.read_bytes(&file.path)?;
         if file.based_on.as_ref().is_some_and(|it| *it != digest(current.as_deref().unwrap_or_default())) {
-            return Err(Fault::new(Code::Unknown, format!("something else is writing {}", file.path)));
+            return Err(fault!(Code::Unknown, "something else is writing {}", file.path));
         }
         if let Some(earlier) = earlier.filter(|it| it.is_ours(current.as_deref())) {
             let original = earlier.backup.as_ref().and_then(|it| it.content(files));
@@ -223,12 +223,8 @@ impl Applier {
             }
             Change::Enable { unit, reloads } | Change::Disable { unit, reloads } => {
                 self.notify(reloads.then_some(Reader::Systemd).as_slice())?;
-                systemd
-                    .ask(
-                        if matches!(change, Change::Enable { .. }) { Verb::Enable } else { Verb::Disable },
-                        unit,
-                    )
-                    .await
+                let verb = if matches!(change, Change::Enable { .. }) { Verb::Enable } else { Verb::Disable };
+                systemd.ask(verb, unit).await
             }
             Change::Start(unit) => self.run_job(Verb::Start, unit).await,
             Change::Stop(unit) => self.run_job(Verb::Stop, unit).await,

@@ -115,11 +115,7 @@ async fn an_earlier_releases_changes_are_recognised_and_its_fallback_goes() {
         (false, vec!["192.0.2.9", "50-joinagent-route.conf", "resolv.conf", "fstab"])
     );
 
-    let mut facts = crate::facts::Facts::sample(
-        &scratch,
-        crate::config::Distribution::K3s,
-        "network: {gateway: 192.0.2.9}",
-    );
+    let mut facts = scratch.facts(crate::config::Distribution::K3s, "network: {gateway: 192.0.2.9}");
     facts.lifecycle = crate::lifecycle::Lifecycle::Member(Default::default());
     assert_eq!(
         crate::checks::testing::check("route", &facts).await.setup,

@@ -11,7 +11,7 @@ use crate::changes::tests::EFFECTS_LEFT;
 use crate::changes::{Applier, Ledger};
 use crate::config::Distribution;
 use crate::distro::ServerFacts;
-use crate::facts::Facts;
+
 use crate::faults::{Code, Fault, Stage};
 use crate::host::Host;
 use crate::host::fake::Scratch;
@@ -100,7 +100,7 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// Goes on past faults, so that every check meets every unknown fact.
 async fn pass(scratch: &Scratch, applier: &Applier, step: &Step) {
-    let facts = Facts::sample(scratch, step.distribution, &step.settings);
+    let facts = scratch.facts(step.distribution, &step.settings);
     let mut facts = match step.cluster.clone() {
         Some(kubelet) => facts.knowing(ServerFacts { kubelet, ..ServerFacts::default() }),
         None => facts.failing(Fault::new(Code::ServerNotReady, "503")),

@@ -1,6 +1,5 @@
-//! What a check is, and what it gives.
+//! What a check gives. A check itself is a function from facts to this.
 
-use async_trait::async_trait;
 use serde_json::Value;
 
 use crate::changes::{Change, FileChange};
@@ -9,17 +8,6 @@ use crate::faults::{Code, Fault};
 use crate::host::{HostError, PRIVATE};
 use crate::lifecycle::Lifecycle;
 use crate::state;
-
-#[async_trait(?Send)]
-pub trait Check: Sync {
-    async fn observe(&self, facts: &Facts) -> Observation;
-
-    /// What its changes depend on. When that differs, they are taken back, and the check starts afresh.
-    /// `None` while it is not known.
-    async fn inputs(&self, _facts: &Facts) -> Option<Value> {
-        Some(Value::Null)
-    }
-}
 
 pub type Observation = Result<Vec<Finding>, Trouble>;
 
@@ -137,6 +125,12 @@ impl Finding {
     pub fn after(mut self, change: Option<Change>) -> Finding {
         self.cure.iter_mut().for_each(|cure| drop(cure.changes.splice(..0, change.clone())));
         self
+    }
+}
+
+impl From<Finding> for Observation {
+    fn from(finding: Finding) -> Observation {
+        Ok(vec![finding])
     }
 }
 

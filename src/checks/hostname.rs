@@ -1,22 +1,14 @@
 //! The host carries the node's name: in the kernel, in its files, and against cloud-init.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use super::{Check, Finding, Observation, Trouble};
-use crate::changes::{Change, FileChange};
+use crate::checks::prelude::*;
 use crate::config::is_node_name;
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::{FileView, PUBLIC, kernel};
+use crate::host::kernel;
 
 const HOSTS: &str = "/etc/hosts";
 const HOSTNAME: &str = "/etc/hostname";
 pub const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/99-joinagent-hostname.cfg";
 /// Where Debian and cloud-init put the machine's own name.
 const OWN_ADDRESS: &str = "127.0.1.1";
-
-pub struct HostName;
 
 /// A host name may carry a domain that the node's name lacks.
 fn is_name(host_name: &str, name: &str) -> bool {
@@ -61,53 +53,51 @@ pub fn static_host_name(files: &FileView) -> String {
     text.lines().find_map(|line| words(line).next()).unwrap_or_default().to_owned()
 }
 
-#[async_trait(?Send)]
-impl Check for HostName {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(json!(facts.host_name)).filter(|_| !facts.host_name.is_empty())
-    }
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(facts.host_name)).filter(|_| !facts.host_name.is_empty())
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let (files, name) = (&facts.files, &facts.host_name);
-        if name.is_empty() {
-            return Err(Trouble::Skipped("the node's name is not known"));
-        }
-        let old_names = [kernel::host_name(files), static_host_name(files)];
-        let [current, saved] = &old_names;
-        let drift = |summary: String| {
-            Fault::new(Code::HostnameDrift, summary)
-                .remedy("Set it, also in /etc/hosts")
-                .command(format!("hostnamectl set-hostname {name}"))
-        };
-        let is_renaming = !is_name(current, name) || !is_name(saved, name);
-        let pin = "# Written by joinagent: this is a node, and its name must not change.\npreserve_hostname: true\n";
-        let changes = [
-            (is_renaming && files.exists("/etc/cloud"))
-                .then(|| FileChange::new(CLOUD_INIT_DROP_IN, pin, PUBLIC).into()),
-            Some(FileChange::lines(files, HOSTS, |hosts| with_name(hosts, name, &old_names))?.into()),
-            (!is_name(saved, name)).then(|| FileChange::new(HOSTNAME, format!("{name}\n"), PUBLIC).into()),
-            (!is_name(current, name)).then(|| Change::HostName(name.clone())),
-        ];
-        let changes = changes.into_iter().flatten().collect();
-        let finding = if !is_name(current, name) {
-            // A node that was given its name explicitly works under any host name.
-            Finding::fault(drift(format!("the host name is `{current}`, and the node's name is `{name}`")))
-                .blocking_if(!facts.lifecycle.has_registered())
-                .repaired_by(format!("renamed the host from {current} to {name}"), changes)
-        } else if is_renaming {
-            Finding::warning(drift(format!(
-                "{HOSTNAME} does not say `{name}`, so a reboot may change the host name"
-            )))
-            .quiet_if(saved.is_empty() || facts.lifecycle.is_adopted())
-            .repaired_by(format!("put the name {name} in {HOSTNAME}"), changes)
-        } else {
-            Finding::warning(drift(format!("{HOSTS} does not list `{name}`")))
-                .quiet_if(true)
-                .set_up_by(format!("listed {name} in {HOSTS}"), changes)
-        };
-        // An adopted node's name comes from its certificate, and may be no host name.
-        Ok(vec![finding.curable_if(is_node_name(name))])
+pub async fn observe(facts: &Facts) -> Observation {
+    let (files, name) = (&facts.files, &facts.host_name);
+    if name.is_empty() {
+        return Err(Trouble::Skipped("the node's name is not known"));
     }
+    let old_names = [kernel::host_name(files), static_host_name(files)];
+    let [current, saved] = &old_names;
+    let drift = |summary: String| {
+        Fault::new(Code::HostnameDrift, summary)
+            .remedy("Set it, also in /etc/hosts")
+            .command(format!("hostnamectl set-hostname {name}"))
+    };
+    let is_renaming = !is_name(current, name) || !is_name(saved, name);
+    let pin =
+        "# Written by joinagent: this is a node, and its name must not change.\npreserve_hostname: true\n";
+    let changes = [
+        (is_renaming && files.exists("/etc/cloud"))
+            .then(|| FileChange::new(CLOUD_INIT_DROP_IN, pin, PUBLIC).into()),
+        Some(FileChange::lines(files, HOSTS, |hosts| with_name(hosts, name, &old_names))?.into()),
+        (!is_name(saved, name)).then(|| FileChange::new(HOSTNAME, format!("{name}\n"), PUBLIC).into()),
+        (!is_name(current, name)).then(|| Change::HostName(name.clone())),
+    ];
+    let changes = changes.into_iter().flatten().collect();
+    let finding = if !is_name(current, name) {
+        // A node that was given its name explicitly works under any host name.
+        Finding::fault(drift(format!("the host name is `{current}`, and the node's name is `{name}`")))
+            .blocking_if(!facts.lifecycle.has_registered())
+            .repaired_by(format!("renamed the host from {current} to {name}"), changes)
+    } else if is_renaming {
+        Finding::warning(drift(format!(
+            "{HOSTNAME} does not say `{name}`, so a reboot may change the host name"
+        )))
+        .quiet_if(saved.is_empty() || facts.lifecycle.is_adopted())
+        .repaired_by(format!("put the name {name} in {HOSTNAME}"), changes)
+    } else {
+        Finding::warning(drift(format!("{HOSTS} does not list `{name}`")))
+            .quiet_if(true)
+            .set_up_by(format!("listed {name} in {HOSTS}"), changes)
+    };
+    // An adopted node's name comes from its certificate, and may be no host name.
+    finding.curable_if(is_node_name(name)).into()
 }
 
 #[cfg(test)]
@@ -115,9 +105,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::checks::testing::{assert_repairs, check, seen};
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
     use crate::properties::{file_of, lines_but};
 
     #[tokio::test]
@@ -130,13 +118,7 @@ mod tests {
             HOSTS,
             "127.0.0.1 localhost\n127.0.1.1 template.lan template alias # own\n192.0.2.9 other",
         );
-        assert_repairs(
-            "host name",
-            Code::HostnameDrift,
-            &scratch,
-            &mut Facts::sample(&scratch, Distribution::Kubeadm, ""),
-        )
-        .await;
+        assert_repairs("host name", Code::HostnameDrift, &scratch, &mut scratch.facts(Kubeadm, "")).await;
         assert_eq!(kernel::host_name(&scratch.host.files), "worker-1");
         assert_eq!(scratch.read(HOSTNAME), "worker-1\n");
         assert_eq!(
@@ -150,16 +132,13 @@ mod tests {
     async fn a_domain_after_the_name_is_no_drift() {
         let scratch = Scratch::new();
         scratch.write("/proc/sys/kernel/hostname", "worker-1.example.com\n");
-        assert_eq!(
-            seen("host name", &Facts::sample(&scratch, Distribution::Kubeadm, "")).await,
-            (vec![], vec![])
-        );
+        assert_eq!(seen("host name", &scratch.facts(Kubeadm, "")).await, (vec![], vec![]));
     }
 
     #[tokio::test]
     async fn what_is_no_host_name_is_written_nowhere() {
         let scratch = Scratch::new();
-        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let mut facts = scratch.facts(Kubeadm, "");
         for name in ["a\n192.0.2.9 other".to_owned(), "long.".repeat(13) + "test"] {
             facts.host_name = name;
             assert_eq!(check("host name", &facts).await.faults[0].code, Code::HostnameDrift);

@@ -1,12 +1,6 @@
 //! Settings that the kubelet, or the agent around it, would refuse.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use super::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::FileView;
+use crate::checks::prelude::*;
 
 /// Flags that guides still recommend, each with the minor version that removed it.
 const REMOVED_FLAGS: [(&str, u64); 9] = [
@@ -21,8 +15,6 @@ const REMOVED_FLAGS: [(&str, u64); 9] = [
     ("pod-infra-container-image", 35),
 ];
 
-pub struct KubeletSettings;
-
 /// The environment files of the kubelet's unit, each with its text less the comments.
 pub(super) fn environment_files(files: &FileView) -> [(&'static str, String); 2] {
     ["/etc/default/kubelet", "/etc/sysconfig/kubelet"].map(|path| {
@@ -35,74 +27,55 @@ fn reserved_labels(facts: &Facts) -> Vec<String> {
     facts.settings.node.labels.keys().filter(|key| key.is_reserved()).map(ToString::to_string).collect()
 }
 
-#[async_trait(?Send)]
-impl Check for KubeletSettings {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(json!(reserved_labels(facts).is_empty()))
-    }
+pub async fn labels_inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(reserved_labels(facts).is_empty()))
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        facts.distro.agent_config(&facts.files, &facts.settings)?;
-        let reserved = reserved_labels(facts);
-        let Some(label) = reserved.first().filter(|_| facts.overrides()["drops_reserved_labels"] != true)
-        else {
-            return Ok(Vec::new());
-        };
-        let fault = Fault::new(
-            Code::KubeletConfigInvalid,
-            format!("a kubelet may not give its own Node the label {label}"),
-        )
+pub async fn labels(facts: &Facts) -> Observation {
+    facts.distro.agent_config(&facts.files, &facts.settings)?;
+    let reserved = reserved_labels(facts);
+    let Some(label) = reserved.first().filter(|_| facts.overrides()["drops_reserved_labels"] != true) else {
+        return Ok(Vec::new());
+    };
+    let fault = fault!(Code::KubeletConfigInvalid, "a kubelet may not give its own Node the label {label}")
         .remedy("Remove it from node.labels, and set it from outside after the join")
         .command(format!("kubectl label node {} {label}=", facts.node_name));
-        let summary = format!("left out the reserved labels {}", reserved.join(", "));
-        Ok(vec![Finding::fault(fault).overridden_by(
-            facts,
-            summary,
-            "labels",
-            json!({"drops_reserved_labels": true}),
-        )])
-    }
+    let summary = format!("left out the reserved labels {}", reserved.join(", "));
+    let settings = json!({"drops_reserved_labels": true});
+    Finding::fault(fault).overridden_by(facts, summary, "labels", settings).into()
 }
 
 /// In a join the kubelet says this itself, and it cannot be wrong about it.
-pub struct KubeletFlags;
-
-#[async_trait(?Send)]
-impl Check for KubeletFlags {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let mut findings = Vec::new();
-        if facts.features.kubelet == "kubelet"
-            && let Ok(version) = facts.version_of("kubelet").await
-        {
-            for (path, text) in environment_files(&facts.files) {
-                let flags: Vec<&str> = text.split([' ', '\r', '\n', '=', '"', '\'']).collect();
-                for (flag, since) in REMOVED_FLAGS.iter().filter(|(flag, since)| {
-                    version.minor >= *since && flags.contains(&format!("--{flag}").as_str())
-                }) {
-                    let fault = Fault::new(
-                        Code::KubeletConfigInvalid,
-                        format!("{path} passes --{flag}, which the kubelet lost in 1.{since}"),
-                    );
-                    findings.push(Finding::fault(fault));
-                }
+pub async fn flags(facts: &Facts) -> Observation {
+    let mut findings = Vec::new();
+    if facts.features.kubelet == "kubelet"
+        && let Ok(version) = facts.version_of("kubelet").await
+    {
+        for (path, text) in environment_files(&facts.files) {
+            let flags: Vec<&str> = text.split([' ', '\r', '\n', '=', '"', '\'']).collect();
+            for (flag, since) in REMOVED_FLAGS.iter().filter(|(flag, since)| {
+                version.minor >= *since && flags.contains(&format!("--{flag}").as_str())
+            }) {
+                let fault = fault!(
+                    Code::KubeletConfigInvalid,
+                    "{path} passes --{flag}, which the kubelet lost in 1.{since}"
+                );
+                findings.push(Finding::fault(fault));
             }
         }
-        Ok(findings)
     }
+    Ok(findings)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::checks::testing::{assert_repairs, seen};
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     #[tokio::test]
     async fn a_reserved_label_is_dropped_only_on_request() {
         let scratch = Scratch::new();
         let config = "node: {labels: {node-role.kubernetes.io/worker: '', topology.kubernetes.io/zone: a, notkubernetes.io/x: b}}";
-        let mut facts = Facts::sample(&scratch, Distribution::K3s, config);
+        let mut facts = scratch.facts(K3s, config);
         assert!(!facts.settings.allows_repair(Code::KubeletConfigInvalid));
         assert_repairs("kubelet settings", Code::KubeletConfigInvalid, &scratch, &mut facts).await;
         assert_eq!(facts.labels(), ["notkubernetes.io/x=b", "topology.kubernetes.io/zone=a"]);
@@ -112,7 +85,7 @@ mod tests {
     async fn a_removed_flag_is_told_from_a_longer_one_that_remains() {
         let scratch = Scratch::new();
         scratch.program("kubelet", "echo Kubernetes v1.30.1");
-        let facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let facts = scratch.facts(Kubeadm, "");
         scratch.write(
             "/etc/default/kubelet",
             "# --network-plugin=cni\n; --log-file=a\nKUBELET_EXTRA_ARGS=--container-runtime-endpoint=x\n",

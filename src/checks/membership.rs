@@ -2,100 +2,76 @@
 
 use std::time::{Duration, SystemTime};
 
-use async_trait::async_trait;
-
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::{Facts, credentials, unit_trouble};
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
+use crate::facts::{credentials, unit_trouble};
 use crate::lifecycle::naming::{self, Claim};
 use crate::lifecycle::readiness::Readiness;
 
 const RECENT: Duration = Duration::from_secs(90);
 
 /// No other join's files are in the way.
-pub struct JoinFiles;
-
-#[async_trait(?Send)]
-impl Check for JoinFiles {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let obstacles = credentials::obstacles(facts);
-        // An agent that was set up by hand may be in the middle of its own join.
-        let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
-        let is_running =
-            facts.features.join_tool.is_none() && unit.is_loaded && !unit.is_stopped() && !unit.has_crashed();
-        if !facts.lifecycle.has_started() && !is_running && !obstacles.is_empty() {
-            return Err(Fault::new(Code::StaleClusterState, "the machine holds files from an earlier join")
-                .evidence_lines(obstacles)
-                .into());
-        }
-        let own = credentials::read(&facts.files, &facts.layout.kubeconfig)
-            .filter(|_| facts.lifecycle.has_registered());
-        if let Some(own) = own
-            && own.is_for_another_cluster(facts).await
-        {
-            return Err(Fault::new(
-                Code::StaleClusterState,
-                "the kubelet's credentials are for another cluster than the configured one",
-            )
+pub async fn join_files(facts: &Facts) -> Observation {
+    let obstacles = credentials::obstacles(facts);
+    // An agent that was set up by hand may be in the middle of its own join.
+    let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
+    let is_running =
+        facts.features.join_tool.is_none() && unit.is_loaded && !unit.is_stopped() && !unit.has_crashed();
+    if !facts.lifecycle.has_started() && !is_running && !obstacles.is_empty() {
+        return Err(Fault::new(Code::StaleClusterState, "the machine holds files from an earlier join")
+            .evidence_lines(obstacles)
             .into());
-        }
-        Ok(Vec::new())
     }
+    let own = credentials::own(facts);
+    if let Some(own) = own
+        && own.is_for_another_cluster(facts).await
+    {
+        return Err(Fault::new(
+            Code::StaleClusterState,
+            "the kubelet's credentials are for another cluster than the configured one",
+        )
+        .into());
+    }
+    Ok(Vec::new())
 }
 
 /// Nobody else has the name. Asking claims nothing.
-pub struct NameIsFree;
-
-#[async_trait(?Send)]
-impl Check for NameIsFree {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if facts.lifecycle.has_registered() || facts.node_name.is_empty() || facts.server().await.is_err() {
-            return Err(Trouble::Skipped(
-                "it applies only before the join, with a name and a server that answers",
-            ));
-        }
-        let holder = credentials::holder(facts).await;
-        Ok(
-            match naming::claim(
-                &facts.node_name,
-                &holder,
-                facts.features.has_node_password,
-                facts.settings.node.on_name_conflict,
-                Duration::ZERO,
-            ) {
-                Claim::Go | Claim::Rename => Vec::new(),
-                Claim::GoWithWarning(warning) => vec![Finding::warning(warning)],
-                Claim::Refuse(fault) => vec![Finding::fault(fault)],
-            },
-        )
+pub async fn name_is_free(facts: &Facts) -> Observation {
+    if facts.lifecycle.has_registered() || facts.node_name.is_empty() || facts.server().await.is_err() {
+        return Err(Trouble::Skipped(
+            "it applies only before the join, with a name and a server that answers",
+        ));
+    }
+    let holder = credentials::holder(facts).await;
+    let (has_password, policy) = (facts.features.has_node_password, facts.settings.node.on_name_conflict);
+    match naming::claim(&facts.node_name, &holder, has_password, policy, Duration::ZERO) {
+        Claim::Go | Claim::Rename => Ok(Vec::new()),
+        Claim::GoWithWarning(warning) => Finding::warning(warning).into(),
+        Claim::Refuse(fault) => Finding::fault(fault).into(),
     }
 }
 
 /// The Node is Ready; if not, what its unit's journal says.
-pub struct NodeIsReady;
-
-#[async_trait(?Send)]
-impl Check for NodeIsReady {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let verdict = match facts.lifecycle.has_registered() {
-            true => match credentials::readiness(facts).await {
-                Ok((Readiness::Ready, _)) => return Ok(Vec::new()),
-                Ok((Readiness::NotYet { fault, .. }, _)) | Err(fault) => Some(fault),
-            },
-            false => None,
-        };
-        let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
-        let mut faults = Vec::new();
-        if unit.is_loaded && (!unit.is_stopped() || unit.has_crashed()) {
-            faults = unit_trouble(facts, &facts.layout.unit, SystemTime::now() - RECENT).await;
-            // Before kubeadm has run, a kubelet that keeps exiting is normal.
-            faults.retain(|fault| {
-                fault.code != Code::Unknown || (unit.has_crashed() && facts.lifecycle.has_registered())
-            });
-        }
-        faults.extend(verdict.filter(|verdict| {
-            !faults.iter().any(|it| it.code == verdict.code || verdict.code == Code::Unknown)
-        }));
-        Ok(faults.into_iter().map(Finding::fault).collect())
+pub async fn node_is_ready(facts: &Facts) -> Observation {
+    let verdict = match facts.lifecycle.has_registered() {
+        true => match credentials::readiness(facts).await {
+            Ok((Readiness::Ready, _)) => return Ok(Vec::new()),
+            Ok((Readiness::NotYet { fault, .. }, _)) | Err(fault) => Some(fault),
+        },
+        false => None,
+    };
+    let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
+    let mut faults = Vec::new();
+    if unit.is_loaded && (!unit.is_stopped() || unit.has_crashed()) {
+        faults = unit_trouble(facts, &facts.layout.unit, SystemTime::now() - RECENT).await;
+        // Before kubeadm has run, a kubelet that keeps exiting is normal.
+        faults.retain(|fault| {
+            fault.code != Code::Unknown || (unit.has_crashed() && facts.lifecycle.has_registered())
+        });
     }
+    faults.extend(
+        verdict.filter(|verdict| {
+            !faults.iter().any(|it| it.code == verdict.code || verdict.code == Code::Unknown)
+        }),
+    );
+    Ok(faults.into_iter().map(Finding::fault).collect())
 }

@@ -19,65 +19,88 @@ mod server;
 #[cfg(test)]
 pub mod testing;
 
-pub use finding::{Check, Finding, Observation, Trouble};
 pub use hostname::{CLOUD_INIT_DROP_IN, static_host_name};
 pub use runner::{Report, Runner};
 pub use runtime::containerd_settings::ask_ahead;
 
+use futures_util::future::LocalBoxFuture;
+
 use crate::faults::Stage;
 use crate::lifecycle::Scope;
+use prelude::*;
+
+/// The words in which every check is written.
+mod prelude {
+    pub use serde_json::{Value, json};
+
+    pub use super::finding::{Finding, Observation, Trouble, UNKNOWN_KUBELET, outdated};
+    pub use crate::changes::{Change, FileChange, Reader};
+    pub use crate::facts::Facts;
+    pub(crate) use crate::faults::{Code, Fault, fault};
+    pub use crate::host::{FileView, HostError, PRIVATE, PUBLIC};
+}
 
 pub struct Entry {
     /// The ledger knows a check's changes by it, so it never changes.
     pub name: &'static str,
     pub stage: Stage,
     pub scope: Scope,
-    check: &'static dyn Check,
+    observe: fn(&Facts) -> LocalBoxFuture<'_, Observation>,
+    /// What its changes depend on; `None` while that is not known. When it differs, they are taken back.
+    inputs: fn(&Facts) -> LocalBoxFuture<'_, Option<Value>>,
 }
 
 macro_rules! entries {
-    ($($name:literal, $stage:ident, $scope:ident, $check:expr;)*) => {
-        &[$(Entry { name: $name, stage: Stage::$stage, scope: Scope::$scope, check: &$check }),*]
+    ($($name:literal, $stage:ident, $scope:ident, $observe:path $(, $inputs:path)?;)*) => {
+        &[$(Entry {
+            name: $name,
+            stage: Stage::$stage,
+            scope: Scope::$scope,
+            observe: |facts| Box::pin($observe(facts)),
+            inputs: entries!(@inputs $($inputs)?),
+        }),*]
     };
+    (@inputs) => { |_| Box::pin(async { Some(Value::Null) }) };
+    (@inputs $inputs:path) => { |facts| Box::pin($inputs(facts)) };
 }
 
 /// In the order in which they run: a cause comes before what it would also break.
 pub const ALL: &[Entry] = entries! {
-    "addresses", Network, Setup, network::addresses::Addresses;
-    "route", Network, Live, network::route::DefaultRoute;
-    "resolvers", Network, Live, network::resolvers::Resolvers;
-    "join files", Identity, Diagnosis, membership::JoinFiles;
-    "host name", Identity, Guarded, hostname::HostName;
-    "machine-id", Identity, Guarded, machine_id::MachineId;
-    "node password", Identity, Guarded, node_password::NodePassword;
-    "container", Host, Setup, host::container::Container;
-    "first boot", Host, Setup, host::first_boot::FirstBoot;
-    "disk", Host, Host, host::disk::Disk;
-    "cgroups", Host, Setup, host::cgroups::Cgroups;
-    "cpu", Host, Guarded, host::cpu::Cpu;
-    "execution", Host, Setup, host::execution::Execution;
-    "ports", Host, Setup, host::ports::Ports;
-    "nm-cloud-setup", Host, Setup, host::cloud_setup::CloudSetup;
-    "swap", Host, Guarded, host::swap::Swap;
-    "modules", Host, Host, host::modules::Modules;
-    "sysctls", Host, Host, host::sysctls::Sysctls::Routing;
-    "kubelet sysctls", Host, Host, host::sysctls::Sysctls::Protected;
-    "path MTU", Server, Setup, network::path_mtu::PathMtu;
-    "server", Server, Setup, server::Reachable;
-    "programs", Install, Setup, programs::Programs;
-    "containerd settings", Runtime, Setup, runtime::containerd_settings::Containerd;
-    "snapshotter", Runtime, Setup, runtime::snapshotter::Snapshotter;
-    "registry directory", Runtime, Setup, runtime::registries::Directory;
-    "registries", Runtime, Credentials, runtime::registries::Registries;
-    "proxy", Runtime, Setup, runtime::proxy::Proxy;
-    "runtime", Runtime, Setup, runtime::service::Service;
-    "pod resolver", Runtime, Setup, runtime::pod_resolver::PodResolver;
-    "sandbox image", Runtime, Advisory, runtime::sandbox_image::SandboxImage;
-    "kubelet settings", Join, Setup, kubelet_settings::KubeletSettings;
-    "kubelet flags", Join, Diagnosis, kubelet_settings::KubeletFlags;
-    "node configuration", Join, Join, node_files::NodeConfiguration;
-    "token", Join, Credentials, node_files::Token;
-    "node name", Join, Diagnosis, membership::NameIsFree;
-    "pod network", Ready, Recovery, runtime::pod_network::PodNetwork;
-    "node", Ready, Diagnosis, membership::NodeIsReady;
+    "addresses", Network, Setup, network::addresses::observe;
+    "route", Network, Live, network::route::observe, network::route::inputs;
+    "resolvers", Network, Live, network::resolvers::observe, network::resolvers::inputs;
+    "join files", Identity, Diagnosis, membership::join_files;
+    "host name", Identity, Guarded, hostname::observe, hostname::inputs;
+    "machine-id", Identity, Guarded, machine_id::observe;
+    "node password", Identity, Guarded, node_password::observe;
+    "container", Host, Setup, host::container::observe;
+    "first boot", Host, Setup, host::first_boot::observe;
+    "disk", Host, Host, host::disk::observe;
+    "cgroups", Host, Setup, host::cgroups::observe;
+    "cpu", Host, Guarded, host::cpu::observe;
+    "execution", Host, Setup, host::execution::observe;
+    "ports", Host, Setup, host::ports::observe;
+    "nm-cloud-setup", Host, Setup, host::cloud_setup::observe;
+    "swap", Host, Guarded, host::swap::observe, host::swap::inputs;
+    "modules", Host, Host, host::modules::observe;
+    "sysctls", Host, Host, host::sysctls::routing, host::sysctls::routing_inputs;
+    "kubelet sysctls", Host, Host, host::sysctls::protected, host::sysctls::protected_inputs;
+    "path MTU", Server, Setup, network::path_mtu::observe;
+    "server", Server, Setup, server::observe;
+    "programs", Install, Setup, programs::observe;
+    "containerd settings", Runtime, Setup, runtime::containerd_settings::observe, runtime::containerd_settings::inputs;
+    "snapshotter", Runtime, Setup, runtime::snapshotter::observe, runtime::snapshotter::inputs;
+    "registry directory", Runtime, Setup, runtime::registries::directory, runtime::registries::directory_inputs;
+    "registries", Runtime, Credentials, runtime::registries::registries, runtime::registries::registries_inputs;
+    "proxy", Runtime, Setup, runtime::proxy::observe, runtime::proxy::inputs;
+    "runtime", Runtime, Setup, runtime::service::observe;
+    "pod resolver", Runtime, Setup, runtime::pod_resolver::observe, runtime::pod_resolver::inputs;
+    "sandbox image", Runtime, Advisory, runtime::sandbox_image::observe;
+    "kubelet settings", Join, Setup, kubelet_settings::labels, kubelet_settings::labels_inputs;
+    "kubelet flags", Join, Diagnosis, kubelet_settings::flags;
+    "node configuration", Join, Join, node_files::configuration, node_files::configuration_inputs;
+    "token", Join, Credentials, node_files::token, node_files::token_inputs;
+    "node name", Join, Diagnosis, membership::name_is_free;
+    "pod network", Ready, Recovery, runtime::pod_network::observe;
+    "node", Ready, Diagnosis, membership::node_is_ready;
 };

@@ -1,99 +1,67 @@
 //! The distribution has the node's settings, and a token that its server takes.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use super::finding::outdated;
-use super::{Check, Finding, Observation, Trouble};
-use crate::changes::{Change, FileChange, Reader};
-use crate::facts::Facts;
-use crate::faults::Code;
-use crate::host::PRIVATE;
+use crate::checks::prelude::*;
 use crate::lifecycle::Lifecycle;
 
-pub struct NodeConfiguration;
-
-#[async_trait(?Send)]
-impl Check for NodeConfiguration {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(json!(Vec::from_iter(facts.distro.config_files(facts).await.ok()?.iter().map(|it| &it.path))))
-    }
-
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let changes = outdated(facts, facts.distro.config_files(facts).await?);
-        Ok(vec![Finding::required(
-            "node",
-            format!("gave {} the node's settings", facts.distribution),
-            changes,
-        )])
-    }
+pub async fn configuration_inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(Vec::from_iter(facts.distro.config_files(facts).await.ok()?.iter().map(|it| &it.path))))
 }
 
-pub struct Token;
+pub async fn configuration(facts: &Facts) -> Observation {
+    let changes = outdated(facts, facts.distro.config_files(facts).await?);
+    Finding::required("node", format!("gave {} the node's settings", facts.distribution), changes).into()
+}
 
-#[async_trait(?Send)]
-impl Check for Token {
-    /// A node is never left without one.
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        (!facts.lifecycle.has_registered()).then_some(Value::Null)
-    }
+/// A node is never left without one.
+pub async fn token_inputs(facts: &Facts) -> Option<Value> {
+    (!facts.lifecycle.has_registered()).then_some(Value::Null)
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let (cluster, unit, lifecycle) = (&facts.settings.cluster, &facts.layout.unit, facts.lifecycle);
-        let is_ours = cluster.has_token() && lifecycle != Lifecycle::Unconfigured && !lifecycle.is_adopted();
-        let path = facts
+pub async fn token(facts: &Facts) -> Observation {
+    let (cluster, unit, lifecycle) = (&facts.settings.cluster, &facts.layout.unit, facts.lifecycle);
+    let is_ours = cluster.has_token() && lifecycle != Lifecycle::Unconfigured && !lifecycle.is_adopted();
+    let path = facts
+        .distro
+        .token_file()
+        .filter(|_| is_ours)
+        .ok_or(Trouble::Skipped("the node keeps no token of joinagent's"))?;
+    let placed = facts.secret_in(&path, Code::TokenMalformed).ok();
+    // A token command may print a new token each time, which is no reason to restart the agent.
+    if let Some(placed) = placed.as_ref().filter(|_| cluster.token_command.is_some())
+        && !facts
             .distro
-            .token_file()
-            .filter(|_| is_ours)
-            .ok_or(Trouble::Skipped("the node keeps no token of joinagent's"))?;
-        let placed = facts.secret_in(&path, Code::TokenMalformed).ok();
-        // A token command may print a new token each time, which is no reason to restart the agent.
-        if let Some(placed) = placed.as_ref().filter(|_| cluster.token_command.is_some())
-            && !facts
-                .distro
-                .try_token(facts, placed)
-                .await
-                .is_err_and(|it| !it.retryable || it.code == Code::TokenRejected)
-        {
-            return Ok(Vec::new());
-        }
-        let token = match facts.token().await {
-            Ok(token) if Some(&token) == placed.as_ref() => return Ok(Vec::new()),
-            Err(_) if placed.is_some() && lifecycle.is_member() => {
-                return Err(Trouble::Skipped("the token's source is gone"));
-            }
-            token => token?,
-        };
-        // The agent would not start again with a token that its server refuses.
-        match facts.server().await {
-            Err(fault) if lifecycle.is_member() => {
-                return Ok(vec![Finding::warning(fault.evidence("the token of the join stays in use"))]);
-            }
-            Err(_) => return Err(Trouble::Undecided("the server has not accepted the token")),
-            Ok(_) => {}
-        }
-        let file =
-            FileChange::new(path, token.expose(), PRIVATE).secret().read_by(Reader::Unit(unit.clone()));
-        // An agent that is still starting knocks with the old one for ever. Its pods outlive a restart.
-        let is_stuck = lifecycle.is_member() && facts.unit(unit).await?.active == "activating";
-        let changes =
-            [file.into()].into_iter().chain(is_stuck.then(|| Change::Restart(unit.clone()))).collect();
-        Ok(vec![Finding::required(
-            "cluster.token",
-            format!("gave {} the token", facts.distribution),
-            changes,
-        )])
+            .try_token(facts, placed)
+            .await
+            .is_err_and(|it| !it.retryable || it.code == Code::TokenRejected)
+    {
+        return Ok(Vec::new());
     }
+    let token = match facts.token().await {
+        Ok(token) if Some(&token) == placed.as_ref() => return Ok(Vec::new()),
+        Err(_) if placed.is_some() && lifecycle.is_member() => {
+            return Err(Trouble::Skipped("the token's source is gone"));
+        }
+        token => token?,
+    };
+    // The agent would not start again with a token that its server refuses.
+    match facts.server().await {
+        Err(fault) if lifecycle.is_member() => {
+            return Finding::warning(fault.evidence("the token of the join stays in use")).into();
+        }
+        Err(_) => return Err(Trouble::Undecided("the server has not accepted the token")),
+        Ok(_) => {}
+    }
+    let file = FileChange::new(path, token.expose(), PRIVATE).secret().read_by(Reader::Unit(unit.clone()));
+    // An agent that is still starting knocks with the old one for ever. Its pods outlive a restart.
+    let is_stuck = lifecycle.is_member() && facts.unit(unit).await?.active == "activating";
+    let changes = [file.into()].into_iter().chain(is_stuck.then(|| Change::Restart(unit.clone()))).collect();
+    Finding::required("cluster.token", format!("gave {} the token", facts.distribution), changes).into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::check;
-    use crate::config::Distribution;
-    use crate::distro::ServerFacts;
-    use crate::faults::Fault;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
     use crate::lifecycle::Member;
 
     #[tokio::test]
@@ -106,8 +74,7 @@ mod tests {
         ] {
             let scratch = Scratch::new();
             scratch.unit("k3s-agent.service", active, "enabled");
-            let sample =
-                |token| Facts::sample(&scratch, Distribution::K3s, &format!("cluster: {{token: {token}}}"));
+            let sample = |token| scratch.facts(K3s, &format!("cluster: {{token: {token}}}"));
             check("token", &sample("the-old-token").knowing(ServerFacts::default())).await;
             let mut facts = match is_accepted {
                 true => sample("the-new-token").knowing(ServerFacts::default()),

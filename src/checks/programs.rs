@@ -1,11 +1,9 @@
 //! The programs are there, at a version that the server accepts.
 
-use async_trait::async_trait;
 use semver::Version;
 
-use super::{Check, Finding, Observation};
-use crate::facts::{Facts, credentials, parse_version};
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
+use crate::facts::{credentials, parse_version};
 use crate::host::programs::install_command;
 
 /// What kubeadm's preflight insists on, each with the first minor version that no longer does.
@@ -17,11 +15,8 @@ const PREFLIGHT_TOOLS: [(&str, &str, u64); 5] = [
     ("crictl", "cri-tools", 31),
 ];
 
-pub struct Programs;
-
 fn missing(facts: &Facts, name: &str, package: &str) -> Finding {
-    let fault =
-        Fault::new(Code::BinaryMissing, format!("{name} is not installed")).remedy("Add it to the template");
+    let fault = fault!(Code::BinaryMissing, "{name} is not installed").remedy("Add it to the template");
     Finding::fault(fault.command(install_command(&facts.files, package)))
 }
 
@@ -33,78 +28,67 @@ fn skew(program: &str, local: &Version, server: &Version) -> Option<Fault> {
         Some(behind) if behind > allowed => "too far behind",
         Some(_) => return None,
     };
-    let fault =
-        Fault::new(Code::VersionSkew, format!("{program} v{local} is {relation} the server's v{server}"));
+    let fault = fault!(Code::VersionSkew, "{program} v{local} is {relation} the server's v{server}");
     let remedy = format!("Put {program} {}.{} in the template, and pin it. See", server.major, server.minor);
     Some(fault.remedy(remedy).command("kubectl version"))
 }
 
 async fn server_version(facts: &Facts) -> Option<Version> {
-    let told = match credentials::read(&facts.files, &facts.layout.kubeconfig)
-        .filter(|_| facts.lifecycle.has_registered())
-    {
+    let told = match credentials::own(facts) {
         Some(own) => own.look(facts).await.ok()?.client.version().await.ok()?,
         None => facts.server().await.ok()?.version.clone()?,
     };
     parse_version(&told)
 }
 
-#[async_trait(?Send)]
-impl Check for Programs {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let distribution = facts.distribution.to_string();
-        let kubelet = facts.features.kubelet;
-        if facts.program(kubelet).is_none() && facts.settings.install.version.is_some() {
-            return Ok(Vec::new());
-        }
-        let absent = [kubelet, &distribution].into_iter().find(|name| facts.program(name).is_none());
-        if let Some(name) = absent {
-            let fault = Fault::new(Code::BinaryMissing, format!("{name} is not installed"))
-                .remedy("Add it to the template, or for k3s and RKE2 set install.version.");
-            return Ok(vec![if facts.features.join_tool.is_some() {
-                missing(facts, name, "kubeadm kubelet")
-            } else {
-                Finding::fault(fault)
-            }]);
-        }
-        let needs_kubeadm = facts.features.join_tool.is_some() && !facts.lifecycle.has_registered();
-        let kubeadm = async { if needs_kubeadm { Some(facts.version_of("kubeadm").await) } else { None } };
-        let (local, kubeadm, server) =
-            tokio::join!(facts.version_of(kubelet), kubeadm, server_version(facts));
-        let local = local?;
-        let mut findings: Vec<Finding> = server
-            .as_ref()
-            .and_then(|server| skew(kubelet, &local, server))
-            .map(Finding::fault)
-            .into_iter()
-            .collect();
-        let Some(kubeadm) = kubeadm.transpose()? else { return Ok(findings) };
-        if let Some(server) = server.filter(|server| server.minor != kubeadm.minor && findings.is_empty()) {
-            let summary = format!("kubeadm v{kubeadm} is not of the cluster's minor version, v{server}");
-            findings.push(Finding::warning(Fault::new(Code::VersionSkew, summary)));
-        }
-        let ignored =
-            facts.agent_setting("nodeRegistration")["ignorePreflightErrors"].to_string().to_lowercase();
-        let is_ignored =
-            |tool: &str| ignored.contains("\"all\"") || ignored.contains(&format!("\"fileexisting-{tool}\""));
-        let needed =
-            PREFLIGHT_TOOLS.iter().filter(|(tool, _, until)| kubeadm.minor < *until && !is_ignored(tool));
-        findings.extend(
-            needed
-                .filter(|(tool, ..)| facts.program(tool).is_none())
-                .map(|(tool, package, _)| missing(facts, tool, package)),
-        );
-        Ok(findings)
+pub async fn observe(facts: &Facts) -> Observation {
+    let distribution = facts.distribution.to_string();
+    let kubelet = facts.features.kubelet;
+    if facts.program(kubelet).is_none() && facts.settings.install.version.is_some() {
+        return Ok(Vec::new());
     }
+    let absent = [kubelet, &distribution].into_iter().find(|name| facts.program(name).is_none());
+    if let Some(name) = absent {
+        let fault = fault!(Code::BinaryMissing, "{name} is not installed")
+            .remedy("Add it to the template, or for k3s and RKE2 set install.version.");
+        return Ok(vec![if facts.features.join_tool.is_some() {
+            missing(facts, name, "kubeadm kubelet")
+        } else {
+            Finding::fault(fault)
+        }]);
+    }
+    let needs_kubeadm = facts.features.join_tool.is_some() && !facts.lifecycle.has_registered();
+    let kubeadm = async { if needs_kubeadm { Some(facts.version_of("kubeadm").await) } else { None } };
+    let (local, kubeadm, server) = tokio::join!(facts.version_of(kubelet), kubeadm, server_version(facts));
+    let local = local?;
+    let mut findings: Vec<Finding> = server
+        .as_ref()
+        .and_then(|server| skew(kubelet, &local, server))
+        .map(Finding::fault)
+        .into_iter()
+        .collect();
+    let Some(kubeadm) = kubeadm.transpose()? else { return Ok(findings) };
+    if let Some(server) = server.filter(|server| server.minor != kubeadm.minor && findings.is_empty()) {
+        let summary = format!("kubeadm v{kubeadm} is not of the cluster's minor version, v{server}");
+        findings.push(Finding::warning(Fault::new(Code::VersionSkew, summary)));
+    }
+    let ignored = facts.agent_setting("nodeRegistration")["ignorePreflightErrors"].to_string().to_lowercase();
+    let is_ignored =
+        |tool: &str| ignored.contains("\"all\"") || ignored.contains(&format!("\"fileexisting-{tool}\""));
+    let needed =
+        PREFLIGHT_TOOLS.iter().filter(|(tool, _, until)| kubeadm.minor < *until && !is_ignored(tool));
+    findings.extend(
+        needed
+            .filter(|(tool, ..)| facts.program(tool).is_none())
+            .map(|(tool, package, _)| missing(facts, tool, package)),
+    );
+    Ok(findings)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::seen;
-    use crate::config::Distribution;
-    use crate::distro::ServerFacts;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     #[test]
     fn the_skew_policy() {
@@ -120,10 +104,7 @@ mod tests {
         let scratch = Scratch::new();
         scratch.program("k3s", "echo 'k3s version v1.35.0+k3s1 (abc)'; echo go version go1.25");
         let told = ServerFacts { version: Some("v1.34.3+k3s1".to_owned()), ..ServerFacts::default() };
-        assert_eq!(
-            seen("programs", &Facts::sample(&scratch, Distribution::K3s, "").knowing(told)).await.0,
-            [Code::VersionSkew]
-        );
+        assert_eq!(seen("programs", &scratch.facts(K3s, "").knowing(told)).await.0, [Code::VersionSkew]);
     }
 
     #[tokio::test]
@@ -134,7 +115,7 @@ mod tests {
                 .iter()
                 .for_each(|name| scratch.program(name, &format!("echo {version}")));
             let told = ServerFacts { version: Some(version.to_owned()), ..ServerFacts::default() };
-            let facts = Facts::sample(&scratch, Distribution::Kubeadm, "").knowing(told);
+            let facts = scratch.facts(Kubeadm, "").knowing(told);
             assert_eq!(seen("programs", &facts).await, (vec![Code::BinaryMissing; expected], vec![]));
         }
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::finding::{Cure, Severity};
-use super::{ALL, Entry, Finding, Trouble};
+use super::finding::{Cure, Finding, Severity, Trouble};
+use super::{ALL, Entry};
 use crate::changes::{self, Applier, Change, Ledger, Origin, digest};
 use crate::facts::Facts;
 use crate::faults::{Code, Fault, Stage};
@@ -31,13 +31,15 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn extend(&mut self, other: Report) {
-        self.faults.extend(other.faults);
-        self.warnings.extend(other.warnings);
-        self.repairs.extend(other.repairs);
-        self.setup.extend(other.setup);
-        self.skipped.extend(other.skipped);
-        self.undecided.extend(other.undecided);
+    pub fn extend(&mut self, others: impl IntoIterator<Item = Report>) {
+        for other in others {
+            self.faults.extend(other.faults);
+            self.warnings.extend(other.warnings);
+            self.repairs.extend(other.repairs);
+            self.setup.extend(other.setup);
+            self.skipped.extend(other.skipped);
+            self.undecided.extend(other.undecided);
+        }
     }
 }
 
@@ -54,7 +56,7 @@ impl Runner<'_> {
 
     /// From the host stage on, what a machine needs depends on the distribution.
     async fn inputs(&self, entry: &Entry) -> Option<String> {
-        let inputs = entry.check.inputs(self.facts).await?;
+        let inputs = (entry.inputs)(self.facts).await?;
         let inputs =
             if entry.stage >= Stage::Host { json!([self.facts.distribution, inputs]) } else { inputs };
         Some(digest(inputs.to_string()))
@@ -140,7 +142,7 @@ impl Runner<'_> {
     }
 
     async fn observe(&self, entry: &Entry, report: &mut Report) -> Vec<Finding> {
-        let (why, is_undecided) = match entry.check.observe(self.facts).await {
+        let (why, is_undecided) = match (entry.observe)(self.facts).await {
             Ok(findings) => return findings,
             Err(Trouble::Unavailable(_)) if self.caller != Caller::Daemon => {
                 ("systemd or the network cannot be asked", true)

@@ -1,16 +1,10 @@
 //! The server can be joined. The distribution's probe does the asking.
 
-use async_trait::async_trait;
-
-use super::{Check, Finding, Observation, Trouble};
-use crate::changes::Change;
-use crate::facts::{Facts, credentials};
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
+use crate::facts::credentials;
 
 const TIME_SERVICES: [&str; 5] =
     ["chrony.service", "chronyd.service", "ntpsec.service", "ntpd.service", "systemd-timesyncd.service"];
-
-pub struct Reachable;
 
 /// An installed time service, if none is running.
 async fn idle_time_service(facts: &Facts) -> Option<&'static str> {
@@ -31,65 +25,55 @@ async fn family_mismatch(facts: &Facts, ranges: &[ipnet::IpNet]) -> Option<Findi
     let (_, first) = addresses.first()?;
     let range =
         ranges.first().filter(|_| ranges.iter().all(|range| range.addr().is_ipv4() != first.is_ipv4()))?;
-    let fault = Fault::new(
+    let fault = fault!(
         Code::NodeIpWrong,
-        format!("the node's address {first} is of another IP family than the cluster's {range}"),
+        "the node's address {first} is of another IP family than the cluster's {range}"
     );
     Some(Finding::fault(fault).blocking_if(facts.features.embeds_pod_network))
 }
 
-#[async_trait(?Send)]
-impl Check for Reachable {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let own =
-            credentials::read(&facts.files, &facts.layout.kubeconfig).filter(|_| facts.lifecycle.is_member());
-        let result = match own {
-            // The token no longer matters, but for what is amiss with one that stays in use.
-            Some(own) => match own.look_or_fault(facts).await {
-                Ok(_) if facts.distro.token_file().is_some() => Ok(facts.server().await.ok()),
-                looked => looked.map(|_| None),
-            },
-            None if facts.settings.names_a_cluster() => facts.server().await.map(Some),
-            None => return Err(Trouble::Skipped("no server is configured")),
-        };
-        match result {
-            Ok(None) => Ok(Vec::new()),
-            Ok(Some(told)) => Ok(told
-                .warnings
-                .iter()
-                .cloned()
-                .map(Finding::warning)
-                .chain(family_mismatch(facts, &told.ranges).await)
-                .collect()),
-            // The clock is never set from the server, which is not verified yet.
-            Err(fault) if fault.code == Code::ClockSkew => Ok(vec![match idle_time_service(facts).await {
-                Some(unit) => Finding::fault(fault)
-                    .repaired_by(format!("started {unit}"), vec![Change::Start(unit.to_owned())]),
-                None => Finding::fault(fault),
-            }]),
-            Err(fault) => Err(fault.into()),
-        }
+pub async fn observe(facts: &Facts) -> Observation {
+    let own =
+        credentials::read(&facts.files, &facts.layout.kubeconfig).filter(|_| facts.lifecycle.is_member());
+    let result = match own {
+        // The token no longer matters, but for what is amiss with one that stays in use.
+        Some(own) => match own.look_or_fault(facts).await {
+            Ok(_) if facts.distro.token_file().is_some() => Ok(facts.server().await.ok()),
+            looked => looked.map(|_| None),
+        },
+        None if facts.settings.names_a_cluster() => facts.server().await.map(Some),
+        None => return Err(Trouble::Skipped("no server is configured")),
+    };
+    match result {
+        Ok(None) => Ok(Vec::new()),
+        Ok(Some(told)) => Ok(told
+            .warnings
+            .iter()
+            .cloned()
+            .map(Finding::warning)
+            .chain(family_mismatch(facts, &told.ranges).await)
+            .collect()),
+        // The clock is never set from the server, which is not verified yet.
+        Err(fault) if fault.code == Code::ClockSkew => Ok(vec![match idle_time_service(facts).await {
+            Some(unit) => Finding::fault(fault)
+                .repaired_by(format!("started {unit}"), vec![Change::Start(unit.to_owned())]),
+            None => Finding::fault(fault),
+        }]),
+        Err(fault) => Err(fault.into()),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{check, seen};
-    use crate::config::Distribution;
-    use crate::distro::ServerFacts;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     #[tokio::test]
     async fn a_wrong_clock_starts_the_time_service_once_unless_that_is_turned_off() {
         let scratch = Scratch::new();
         scratch.unit("chronyd.service", "inactive", "disabled");
         for (repairs, starts) in [("{clock-skew: false}", 0), ("{}", 1), ("{}", 1)] {
-            let facts = Facts::sample(
-                &scratch,
-                Distribution::K3s,
-                &format!("cluster: {{server: a}}\nrepairs: {repairs}"),
-            );
+            let facts = scratch.facts(K3s, &format!("cluster: {{server: a}}\nrepairs: {repairs}"));
             check("server", &facts.failing(Fault::new(Code::ClockSkew, ""))).await;
             assert_eq!(scratch.requests(), vec!["Start chronyd.service"; starts]);
         }
@@ -105,8 +89,7 @@ mod tests {
                 ranges: ranges.iter().map(|it| it.parse().unwrap()).collect(),
                 ..ServerFacts::default()
             };
-            let facts =
-                Facts::sample(&scratch, Distribution::K3s, "cluster: {server: a}\nnode: {ip: 192.0.2.5}");
+            let facts = scratch.facts(K3s, "cluster: {server: a}\nnode: {ip: 192.0.2.5}");
             assert_eq!(seen("server", &facts.knowing(told)).await.0, faults);
         }
     }

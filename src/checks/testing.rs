@@ -2,18 +2,20 @@
 
 use super::{ALL, Report, Runner};
 use crate::changes::{Applier, Ledger};
-use crate::facts::Facts;
-use crate::faults::Code;
-use crate::host::fake::Scratch;
-use crate::lifecycle::Caller;
+pub use crate::config::Distribution::{self, *};
+pub use crate::distro::ServerFacts;
+pub use crate::facts::Facts;
+pub use crate::faults::Code;
+pub use crate::host::fake::Scratch;
+pub use crate::kube::fake::Authority;
+pub use crate::lifecycle::{Caller, Lifecycle};
 
 async fn run(name: &str, facts: &Facts, applier: &Applier, caller: Caller) -> Report {
     let (entry, runner) =
         (ALL.iter().find(|entry| entry.name == name).unwrap(), Runner { facts, applier, caller });
     let setup = runner.take_back(entry.stage).await.unwrap();
-    let mut report = Report { setup, ..Report::default() };
-    report.extend(runner.run(entry, runner.rule(entry)).await);
-    report
+    let report = runner.run(entry, runner.rule(entry)).await;
+    Report { setup: [setup, report.setup].concat(), ..report }
 }
 
 pub async fn check(name: &str, facts: &Facts) -> Report {

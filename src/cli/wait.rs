@@ -55,7 +55,7 @@ pub async fn follow(arguments: &Arguments, host: &Host, request: Request, out: O
     if matches!(exit, Exit::Failed | Exit::InProgress) {
         // The caller may destroy the VM next, and with it the reports that say why.
         let drained = socket::ask(&host.files, &Request::Drain);
-        let _ = tokio::time::timeout(socket::DRAIN_LIMIT + POLL, drained).await;
+        let _ = tokio::time::timeout(socket::DRAIN_TIMEOUT + POLL, drained).await;
     }
     exit
 }

@@ -1,9 +1,25 @@
 //! Configuration errors that name file, line and cause, and never quote a value.
 
 use std::fmt;
+use std::sync::LazyLock;
 
+use serde_json::Value;
+
+use super::names::{LabelKey, RegistryName};
 use super::{Layer, yaml};
 use crate::faults::{Code, Fault, printable};
+
+/// Comparing texts takes time by the product of their lengths.
+const LONGEST_KEY: usize = 64;
+
+/// The keys of every section, and the fault codes under `repairs`.
+static KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let schema = super::schema();
+    let sections = schema["$defs"].as_object().into_iter().flat_map(|it| it.values()).chain([&schema]);
+    let keys =
+        sections.filter_map(|it| it.get("properties").and_then(Value::as_object)).flat_map(|it| it.keys());
+    keys.cloned().chain(Code::ALL.iter().map(ToString::to_string)).collect()
+});
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub struct ConfigError {
@@ -28,7 +44,16 @@ impl ConfigError {
     }
 
     pub(super) fn at_key(layer: &Layer, path: &[String], cause: impl fmt::Display) -> Self {
-        let shown: Vec<&str> = path.iter().map(|key| if could_be_a_key(key) { key } else { "?" }).collect();
+        let is_users_own = |index: usize, key: &str| match path[..index].join(".").as_str() {
+            "registries" => key.parse::<RegistryName>().is_ok(),
+            "node.labels" => key.parse::<LabelKey>().is_ok(),
+            _ => key.parse::<u8>().is_ok(),
+        };
+        let shown = path
+            .iter()
+            .enumerate()
+            .map(|(index, key)| if is_users_own(index, key) { key } else { quotable(key) });
+        let shown = Vec::from_iter(shown);
         let key = if shown.is_empty() { "the file".to_owned() } else { shown.join(".") };
         ConfigError::new(Some(&layer.name), yaml::line_of(&layer.text, path), format!("{key} - {cause}"))
     }
@@ -37,11 +62,9 @@ impl ConfigError {
         let line = error.location().map(|location| location.line());
         let text = line.and_then(|line| layer.text.lines().nth(line.saturating_sub(1))).unwrap_or_default();
         // The parser puts the path of keys in front.
-        let words: Vec<String> = without_values(&error.to_string())
-            .split(' ')
-            .map(|word| if could_be_a_key(word.trim_matches('`')) { word } else { "?" }.to_owned())
-            .collect();
-        let (message, last_line) = (words.join(" "), layer.text.lines().count());
+        let whole = without_values(&error.to_string());
+        let message = whole.rsplit(": ").next().unwrap_or_default().to_owned();
+        let last_line = layer.text.lines().count();
         let cause = if text[..text.len() - text.trim_start().len()].contains('\t') {
             "YAML is indented with spaces, not tabs".to_owned()
         } else if let Some(index) =
@@ -67,6 +90,11 @@ impl ConfigError {
         ConfigError::new(Some(&layer.name), line, cause)
     }
 
+    /// Of a tree that no file spells out.
+    pub(super) fn mismatch_in(name: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> Self {
+        ConfigError::mismatch(&Layer { name: name.to_owned(), text: String::new() }, error)
+    }
+
     pub(super) fn mismatch(layer: &Layer, error: &serde_path_to_error::Error<serde_json::Error>) -> Self {
         use serde_path_to_error::Segment;
         let step = |segment: &Segment| match segment {
@@ -90,10 +118,14 @@ impl From<ConfigError> for Fault {
     }
 }
 
-/// A token that lost its key ends up as a key itself. Real keys have no long run of mixed digits.
-fn could_be_a_key(key: &str) -> bool {
-    let looks_random = |part: &str| part.len() > 11 && part.contains(|c: char| c.is_ascii_digit());
-    key.len() <= 100 && !key.split(['.', '-', '_', '/', ':']).any(looks_random)
+/// A secret that lost its key ends up as a key itself, so only a key that is near a real one is quoted.
+pub(super) fn quotable(key: &str) -> &str {
+    let typed = key.to_ascii_lowercase();
+    let is_near = |known: &String| {
+        (typed.len() > 2 && known.starts_with(&typed))
+            || strsim::osa_distance(&typed, known) <= (known.len() / 3).min(2)
+    };
+    if key.len() <= LONGEST_KEY && KEYS.iter().any(is_near) { key } else { "?" }
 }
 
 /// The key and its nearest neighbour, from serde's "unknown field `a`, expected one of `b`, `c`".
@@ -101,7 +133,8 @@ pub(super) fn unknown_key(message: &str) -> Option<(&str, &str)> {
     let rest =
         message.strip_prefix("unknown field `").or_else(|| message.strip_prefix("unknown variant `"))?;
     let (unknown, expected) = rest.rsplit_once("`, expected ")?;
-    let closeness = |known: &str| strsim::jaro_winkler(&unknown.to_ascii_lowercase(), known);
+    let start = unknown.chars().take(LONGEST_KEY).collect::<String>().to_ascii_lowercase();
+    let closeness = |known: &str| strsim::jaro_winkler(&start, known);
     let nearest =
         expected.split('`').skip(1).step_by(2).max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
     Some((unknown, nearest))
@@ -109,7 +142,8 @@ pub(super) fn unknown_key(message: &str) -> Option<(&str, &str)> {
 
 /// Drops the value from serde's `invalid type: string "...", expected ...`.
 fn without_values(message: &str) -> String {
-    let parts = message.split_once("invalid type: ").and_then(|(before, rest)| {
+    let parts = message.split_once("invalid type: ").or_else(|| message.split_once("invalid value: "));
+    let parts = parts.and_then(|(before, rest)| {
         let (found, expected) = rest.rsplit_once(", expected ")?;
         let found = match found.split(' ').next()? {
             "map" => "a map",

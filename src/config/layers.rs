@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::error::unknown_key;
 use super::{ConfigError, Settings, join_command, kubelet_types, rules, yaml};
+use crate::faults::logs::utf16_encoding;
 
 pub const LARGEST_FILE: usize = 1 << 20;
 const MOST_EMPTY_KEYS: usize = 64;
@@ -23,14 +24,12 @@ impl Layer {
         if bytes.len() > LARGEST_FILE {
             return Err(refuse(None, "the file is larger than 1 MiB"));
         }
-        let utf16 = |unit: fn([u8; 2]) -> u16| {
-            let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-            String::from_utf16(&units).map_err(|_| refuse(None, "the file is not valid UTF-16"))
-        };
-        let text = match bytes {
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes)?,
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes)?,
-            _ => without_foreign_comments(bytes)
+        let text = match utf16_encoding(bytes) {
+            Some(encoding) => match encoding.decode_with_bom_removal(bytes) {
+                (text, false) => text.into_owned(),
+                (_, true) => return Err(refuse(None, "the file is not valid UTF-16")),
+            },
+            None => without_foreign_comments(bytes)
                 .map_err(|line| refuse(Some(line), "this line is not UTF-8"))?,
         };
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
@@ -60,9 +59,7 @@ pub struct Merged {
 
 impl Merged {
     pub fn from_tree(tree: Value) -> Result<Merged, ConfigError> {
-        let settings = typed(&tree).map_err(|error| {
-            ConfigError::mismatch(&Layer { name: "saved settings".to_owned(), text: String::new() }, &error)
-        })?;
+        let settings = typed(&tree).map_err(|error| ConfigError::mismatch_in("saved settings", &error))?;
         Ok(Merged { settings, tree })
     }
 }
@@ -142,8 +139,7 @@ fn read_layer(layer: &Layer) -> Result<Value, ConfigError> {
             return Err(refuse("stands in place of server, token and ca_hashes; give one or the other"));
         }
         let mut expanded = join_command::expand(line).map_err(|error| refuse(&error.to_string()))?;
-        let pasted =
-            typed(&expanded).map_err(|error| refuse(&format!("{} - {}", error.path(), error.inner())))?;
+        let pasted = typed(&expanded).map_err(|error| refuse(&ConfigError::mismatch_in("", &error).cause))?;
         if settings.cluster.distribution.is_some_and(|named| Some(named) != pasted.cluster.distribution) {
             return Err(refuse("is for another distribution than cluster.distribution"));
         }

@@ -14,7 +14,7 @@ use super::values::{
     AbsolutePath, Attempts, CloudProvider, Distribution, Flag, Guard, List, OnNameConflict, Sha256, Span,
 };
 use super::{AddressChoice, Server, WebUrl};
-use crate::faults::{Code, RepairPolicy, Secret};
+use crate::faults::{Code, MASK, RepairPolicy, Secret, is_secret_name, redact, redact_settings};
 
 /// A group of keys, each of which may be left out.
 macro_rules! section {
@@ -196,6 +196,10 @@ impl Settings {
         self.repairs.get(&code).map_or(code.entry().repair == RepairPolicy::Default, |allowed| allowed.0)
     }
 
+    pub fn registry(&self, wanted: &str) -> Option<&Registry> {
+        self.registries.iter().find(|(name, _)| name.0 == wanted).map(|(_, registry)| registry)
+    }
+
     /// The files that hold secrets.
     pub fn secret_files(&self) -> Vec<String> {
         let passwords = self.registries.values().map(|registry| &registry.password_file);
@@ -207,7 +211,10 @@ impl Settings {
     /// The settings in the configuration's own shape, with secrets masked and empty keys left out.
     pub fn shown(&self) -> Value {
         let mut tree = serde_json::to_value(self).unwrap_or_default();
-        tidy(&mut tree, "");
+        for pointer in ["/cluster/extra_config", "/node/kubelet"] {
+            tree.pointer_mut(pointer).into_iter().for_each(|it| mask_by_name(it, ""));
+        }
+        tidy(&mut tree);
         tree
     }
 }
@@ -231,16 +238,23 @@ impl Proxy {
     }
 }
 
-fn tidy(node: &mut Value, key: &str) {
-    let key = key.to_ascii_lowercase();
-    // Keys that are passed on to other programs have no type to mark them as secret.
-    let names_a_secret = ["token", "password", "secret", "vpn-auth"].iter().any(|word| key.ends_with(word));
+/// Keys that are passed on to other programs have no type to mark them as secret.
+fn mask_by_name(node: &mut Value, key: &str) {
     match node {
-        Value::String(_) | Value::Number(_) if names_a_secret => *node = crate::faults::MASK.into(),
-        Value::String(text) => *text = crate::faults::redact(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| tidy(item, &key)),
-        Value::Object(map) => map.retain(|key, value| {
-            tidy(value, key);
+        Value::String(_) | Value::Number(_) if is_secret_name(key) => *node = MASK.into(),
+        Value::String(text) => *text = redact_settings(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_by_name(item, key)),
+        Value::Object(map) => map.iter_mut().for_each(|(key, value)| mask_by_name(value, key)),
+        _ => {}
+    }
+}
+
+fn tidy(node: &mut Value) {
+    match node {
+        Value::String(text) => *text = redact(text),
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Object(map) => map.retain(|_, value| {
+            tidy(value);
             !(value.is_null() || *value == Value::Array(Vec::new()) || *value == Value::Object(Map::new()))
         }),
         _ => {}

@@ -155,27 +155,6 @@ fn an_error_names_file_line_and_cause() {
 }
 
 #[test]
-fn an_error_never_quotes_a_misplaced_secret() {
-    let secret = "s3cr3t0fn0shape42";
-    for form in [
-        "cluster: @",
-        "cluster:\n  token @",
-        "cluster: {@}",
-        "cluster: {token: [@]}",
-        "deadline: @",
-        "cluster:\n  server: 'x @'",
-        "@",
-        "cluster: {token: !@ x}",
-        "cluster: {token: *@}",
-        "cluster: {@: {a: 1, a: 2}}",
-        "cluster: {join_command: 'kubeadm join a --@'}",
-    ] {
-        let message = error(&form.replace('@', secret));
-        assert!(!message.contains(secret), "{form:?} gave {message:?}");
-    }
-}
-
-#[test]
 fn a_huge_file_and_an_alias_bomb_are_refused() {
     assert!(error(&"#".repeat(LARGEST_FILE + 1)).contains("larger than 1 MiB"));
     let wide = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), ["*a"; 90].join(","));

@@ -6,10 +6,13 @@
 use std::cell::Cell;
 use std::fmt;
 
+use saphyr::{LoadableYamlNode, MarkedYaml};
 use serde::de::{
     self, DeserializeSeed, Deserializer, EnumAccess, IgnoredAny, MapAccess, SeqAccess, VariantAccess, Visitor,
 };
 use serde_json::{Map, Value};
+
+use super::error::quotable;
 
 /// Aliases multiply a small file. Each value costs its text and this much more.
 const COST_PER_VALUE: usize = 32;
@@ -27,8 +30,7 @@ pub fn is_passed_on(path: &[String]) -> bool {
 
 pub fn parse(text: &str) -> Result<Value, serde_yaml::Error> {
     let mut tree = tree_of(text, false)?;
-    Walk { node: &mut tree, path: &mut Vec::new(), stop_at: None }
-        .deserialize(serde_yaml::Deserializer::from_str(text))?;
+    Walk { node: &mut tree, path: &mut Vec::new() }.deserialize(serde_yaml::Deserializer::from_str(text))?;
     apply_merge_keys(&mut tree);
     Ok(tree)
 }
@@ -55,12 +57,16 @@ fn tree_of(text: &str, is_foreign: bool) -> Result<Value, serde_yaml::Error> {
 
 /// The line of the key at `path`, or of its nearest ancestor that the text spells out.
 pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
-    let mut tree = tree_of(text, false).ok()?;
-    // The parser tells a position only with an error, so the walk fails on purpose at the key.
-    (1..=path.len()).rev().find_map(|length| {
-        let walk = Walk { node: &mut tree, path: &mut Vec::new(), stop_at: Some(&path[..length]) };
-        Some(walk.deserialize(serde_yaml::Deserializer::from_str(text)).err()?.location()?.line())
-    })
+    let documents = MarkedYaml::load_from_str(text).ok()?;
+    let (mut node, mut line) = (documents.first()?, None);
+    for step in path {
+        let entry =
+            node.data.as_mapping().into_iter().flatten().find(|(key, _)| key.data.as_str() == Some(step));
+        let item = || node.data.as_sequence()?.get(step.parse::<usize>().ok()?).map(|item| (item, item));
+        let Some((key, value)) = entry.or_else(item) else { break };
+        (node, line) = (value, Some(key.span.start.line()));
+    }
+    line
 }
 
 fn apply_merge_keys(node: &mut Value) {
@@ -80,10 +86,10 @@ fn apply_merge_keys(node: &mut Value) {
     }
 }
 
-/// Reads a key as text, and lets a closure refuse it while the parser still knows its line.
-struct Key<F>(F);
+/// Reads a key as text, and refuses one of these while the parser still knows its line.
+struct Key<'a>(Option<&'a Map<String, Value>>);
 
-impl<'de, F: FnOnce(&str) -> Option<String>> DeserializeSeed<'de> for Key<F> {
+impl<'de> DeserializeSeed<'de> for Key<'_> {
     type Value = String;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<String, D::Error> {
@@ -91,7 +97,7 @@ impl<'de, F: FnOnce(&str) -> Option<String>> DeserializeSeed<'de> for Key<F> {
     }
 }
 
-impl<F: FnOnce(&str) -> Option<String>> Visitor<'_> for Key<F> {
+impl Visitor<'_> for Key<'_> {
     type Value = String;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -99,7 +105,10 @@ impl<F: FnOnce(&str) -> Option<String>> Visitor<'_> for Key<F> {
     }
 
     fn visit_str<E: de::Error>(self, key: &str) -> Result<String, E> {
-        self.0(key).map_or_else(|| Ok(key.to_owned()), |refusal| Err(E::custom(refusal)))
+        match self.0.is_some_and(|earlier| earlier.contains_key(key)) {
+            true => Err(E::custom(format!("the key `{}` is a duplicate", quotable(key)))),
+            false => Ok(key.to_owned()),
+        }
     }
 }
 
@@ -172,9 +181,7 @@ impl<'de> Visitor<'de> for Tree<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let mut map = Map::new();
-        while let Some(key) = access.next_key_seed(Key(|key: &str| {
-            (map.contains_key(key) && !self.is_foreign).then(|| format!("the key `{key}` is a duplicate"))
-        }))? {
+        while let Some(key) = access.next_key_seed(Key((!self.is_foreign).then_some(&map)))? {
             self.pay(key.len())?;
             map.insert(key, access.next_value_seed(self)?);
         }
@@ -186,15 +193,6 @@ impl<'de> Visitor<'de> for Tree<'_> {
 struct Walk<'a> {
     node: &'a mut Value,
     path: &'a mut Vec<String>,
-    stop_at: Option<&'a [String]>,
-}
-
-impl Walk<'_> {
-    fn is_target(&self, key: &str) -> bool {
-        self.stop_at
-            .and_then(<[String]>::split_last)
-            .is_some_and(|(last, rest)| last == key && rest == *self.path)
-    }
 }
 
 impl<'de> DeserializeSeed<'de> for Walk<'_> {
@@ -227,17 +225,17 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
         for (index, node) in self.node.as_array_mut().into_iter().flatten().enumerate() {
             self.path.push(index.to_string());
-            seq.next_element_seed(Walk { node, path: self.path, stop_at: self.stop_at })?;
+            seq.next_element_seed(Walk { node, path: self.path })?;
             self.path.pop();
         }
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
-        while let Some(key) = access.next_key_seed(Key(|key: &str| self.is_target(key).then(String::new)))? {
+        while let Some(key) = access.next_key_seed(Key(None))? {
             let node = &mut self.node[&key];
             self.path.push(key);
-            access.next_value_seed(Walk { node, path: self.path, stop_at: self.stop_at })?;
+            access.next_value_seed(Walk { node, path: self.path })?;
             self.path.pop();
         }
         Ok(())

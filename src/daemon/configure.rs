@@ -11,7 +11,7 @@ use super::watchers;
 use crate::config::{self, ConfigError, Merged};
 use crate::distro;
 use crate::facts::Facts;
-use crate::faults::{Code, Fault, Stage};
+use crate::faults::{Code, Fault, Stage, fault};
 use crate::host::kernel;
 use crate::lifecycle::{Event, Lifecycle, Outcome};
 use crate::platform;
@@ -88,7 +88,7 @@ impl Context {
         };
         self.status.configure(&merged.settings, Some(distribution));
         warnings.extend(merged.settings.unsupported().map(|key| {
-            Fault::new(Code::ConfigInvalid, format!("{key} has no effect in this version of joinagent"))
+            fault!(Code::ConfigInvalid, "{key} has no effect in this version of joinagent")
                 .remedy("Remove the key, or upgrade joinagent.")
         }));
         self.status.warn(Stage::Config, "config", [warnings, source_warnings].concat());

@@ -64,13 +64,10 @@ pub async fn examine(applier: Applier, layers: Layers, repair: bool) -> Result<E
     pass.name_for_doctor(&mut report);
     if repair {
         for stage in Stage::ALL {
-            report.extend(pass.findings(stage).await);
+            report.extend([pass.findings(stage).await]);
         }
     } else {
-        join_all(Stage::ALL.map(|stage| pass.findings(stage)))
-            .await
-            .into_iter()
-            .for_each(|it| report.extend(it));
+        report.extend(join_all(Stage::ALL.map(|stage| pass.findings(stage))).await);
     }
     for list in [&mut report.faults, &mut report.warnings] {
         list.sort_by_key(|fault| fault.stage);
@@ -152,12 +149,8 @@ impl Context {
 impl Pass<'_> {
     fn name_for_doctor(&mut self, report: &mut Report) {
         let (chosen, saved) = (self.choose_name(None), &self.saved);
-        let is_hand_built = !self
-            .context
-            .events
-            .layers
-            .merge(&self.facts.files)
-            .is_ok_and(|it| it.settings.names_a_cluster());
+        let current = self.context.events.layers.merge(&self.facts.files);
+        let is_hand_built = !current.is_ok_and(|it| it.settings.names_a_cluster());
         let facts = &mut self.facts;
         facts.password = saved.node_password.as_deref().map(Secret::new);
         if let Some(names) =
@@ -166,8 +159,7 @@ impl Pass<'_> {
             (facts.host_name, facts.node_name) = names;
             return;
         }
-        let own = credentials::read(&facts.files, &facts.layout.kubeconfig)
-            .filter(|_| facts.lifecycle.has_registered());
+        let own = credentials::own(facts);
         facts.node_name = match (own, chosen) {
             (Some(own), _) => own.name,
             // The control endpoint will tell the daemon; the platform's name is not the node's.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use reqwest::Method;
 
 use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{Host, kernel};
 use crate::lifecycle::naming::Candidate;
 use crate::report::web::{Answer, Client, Destination, WebError};
 
 /// The endpoint may have to ask the hypervisor and the cluster first.
-const LIMIT: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// Passes come every other second, and need not each ask again.
 const FRESH: Duration = Duration::from_secs(20);
 
@@ -46,7 +46,7 @@ async fn ask(
     what: &str,
 ) -> Result<Answer, AskError> {
     let destination = Destination::control(&facts.settings).ok_or(AskError::NotConfigured)?;
-    let client = Client::new(host, &destination, LIMIT)?;
+    let client = Client::new(host, &destination, TIMEOUT)?;
     Ok(client.send(method, &format!("/v1/machines/{machine}/{what}"), None).await?)
 }
 
@@ -118,7 +118,7 @@ async fn look_up(host: &Host, facts: &Facts, machine: &str) -> Result<String, Fa
             _ => ("does not tell", answer.to_string(), "Read the endpoint's log"),
         },
     };
-    Err(Fault::new(Code::HostnameDrift, format!("the control endpoint {trouble} this VM's name"))
+    Err(fault!(Code::HostnameDrift, "the control endpoint {trouble} this VM's name")
         .evidence(cause)
         .evidence(format!("control.name_lookup is on, and this machine is {machine}"))
         .remedy(format!("{advice}. Or name the node here"))
@@ -140,7 +140,7 @@ mod tests {
         scratch.write("/token", "the-node-token\n");
         let keys = "token_file: /token, ca_file: /ca.pem, name_lookup: true";
         let config = format!("control: {{url: 'https://{}/', {keys}}}", server.address);
-        let facts = Facts::sample(&scratch, Distribution::K3s, &config);
+        let facts = scratch.facts(Distribution::K3s, &config);
         (scratch, server, facts)
     }
 

@@ -85,7 +85,7 @@ impl EventQueue {
         self.last_edit.get().is_some_and(|when| kernel::uptime() < when + span)
     }
 
-    /// `condition` is looked at when pending arrives, and then often while a restart is wanted.
+    /// `condition` is looked at when an event arrives, and then often while a restart is wanted.
     pub async fn until(&self, condition: impl Fn() -> bool) {
         while !condition() {
             if self.wants_restart() {

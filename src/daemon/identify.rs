@@ -3,13 +3,11 @@
 use super::pass::{Attempt, Pass};
 use crate::changes::Ledger;
 use crate::config::OnNameConflict;
-use crate::facts::credentials;
+use crate::facts::{Facts, credentials};
 use crate::faults::{Code, Fault, Secret, Stage};
 use crate::host::{HostError, kernel};
-use crate::lifecycle::naming;
-use crate::lifecycle::{Event, Lifecycle};
-use crate::platform;
-use crate::state;
+use crate::lifecycle::{Event, Lifecycle, naming};
+use crate::{platform, state};
 
 impl Pass<'_> {
     pub async fn identify(&mut self) -> Attempt {
@@ -25,12 +23,8 @@ impl Pass<'_> {
         }
         if !self.facts.lifecycle.has_registered() {
             // Before any file is judged: whose they are depends on the name that this machine is to have.
-            let looked_up = self
-                .context
-                .events
-                .endpoint
-                .name(self.context.host(), &self.facts, &self.saved.machine.to_string())
-                .await?;
+            let (context, machine) = (self.context, self.saved.machine.to_string());
+            let looked_up = context.events.endpoint.name(context.host(), &self.facts, &machine).await?;
             let wanted = self.choose_name(looked_up);
             if !self.facts.lifecycle.has_started() {
                 self.clear_the_way(wanted.as_ref().ok().map(|it| it.name.as_str())).await?;
@@ -55,18 +49,12 @@ impl Pass<'_> {
                 self.facts.host_name
             )));
         }
-        if let Some(wanted) = self
-            .facts
-            .settings
-            .node
-            .name
-            .as_ref()
-            .filter(|it| self.facts.lifecycle.is_adopted() && it.0 != self.facts.node_name)
+        let Facts { settings, lifecycle, node_name, .. } = &self.facts;
+        if let Some(wanted) =
+            settings.node.name.as_ref().filter(|it| lifecycle.is_adopted() && it.0 != *node_name)
         {
-            let summary = format!(
-                "node.name is {wanted}, but this machine had already joined as {}",
-                self.facts.node_name
-            );
+            let summary =
+                format!("node.name is {wanted}, but this machine had already joined as {node_name}");
             warnings.push(Fault::new(Code::ConfigChanged, summary));
         }
         self.context.status.warn(Stage::Identity, "name", warnings);

@@ -23,11 +23,8 @@ impl Pass<'_> {
             self.clear(&parents).await?;
         }
         self.move_join_aside(&self.facts, "join --again", "before-join-again").await?;
-        let node_password = self
-            .saved
-            .node_password
-            .clone()
-            .or_else(|| files.peek(PASSWORD_FILE).filter(|_| anothers.is_none()));
+        let found = files.peek(PASSWORD_FILE).filter(|_| anothers.is_none());
+        let node_password = self.saved.node_password.clone().or(found);
         self.saved = Saved::new(platform::identity(files));
         self.advance(Event::Reset, |saved| saved.node_password = node_password).await?;
         context.events.watched_node.send_replace(None);
@@ -103,12 +100,8 @@ impl Pass<'_> {
         match decision {
             // Its credentials are gone, but its unit may still be set up to join as the parent.
             Decision::Join if parent.is_some() => {
-                self.apply(
-                    OWNER,
-                    Code::StaleClusterState.name(),
-                    Vec::from_iter(self.disable(&facts.layout.unit).await?),
-                )
-                .await?;
+                let disable = Vec::from_iter(self.disable(&facts.layout.unit).await?);
+                self.apply(OWNER, Code::StaleClusterState.name(), disable).await?;
                 Ok(applier.remove(notes::HELD_UNIT).await?)
             }
             Decision::Join => Ok(()),
@@ -128,21 +121,14 @@ impl Pass<'_> {
             }
             Decision::IdentityChanged { is_safe_to_keep } => {
                 // Two kubelets must not share a Node. With this one silent, a live Node is the other's.
-                self.apply(
-                    OWNER,
-                    Code::IdentityChanged.name(),
-                    Vec::from_iter(self.stop(&facts.layout.unit).await?),
-                )
-                .await?;
+                let stop = Vec::from_iter(self.stop(&facts.layout.unit).await?);
+                self.apply(OWNER, Code::IdentityChanged.name(), stop).await?;
                 let fault = anothers.unwrap_or_default().identity_changed(&self.saved.machine);
                 let outlook = "its Node still shows signs of life, or the cluster cannot be asked; a silent one takes a minute to show";
                 let fault = fault.evidence(format!("{} is stopped meanwhile", facts.layout.unit));
-                Err(fault
-                    .evidence_lines(
-                        (!is_safe_to_keep && is_allowed(Code::IdentityChanged)).then_some(outlook),
-                    )
-                    .retryable(is_allowed(Code::IdentityChanged))
-                    .into())
+                let may_keep = is_allowed(Code::IdentityChanged);
+                let fault = fault.evidence_lines((!is_safe_to_keep && may_keep).then_some(outlook));
+                Err(fault.retryable(may_keep).into())
             }
             Decision::MoveAsideAndJoin if may_clear_anothers(facts) => self.clear(facts).await,
             Decision::Stale { is_unknown: false } if is_allowed(Code::StaleClusterState) => {
@@ -165,12 +151,8 @@ impl Pass<'_> {
 
     /// After a reboot in mid-join, k3s would get new credentials with the other machine's name and password.
     async fn disable(&self, unit: &str) -> Result<Option<Change>, HostError> {
-        Ok(self
-            .facts
-            .unit(unit)
-            .await?
-            .is_switchable()
-            .then(|| Change::Disable { unit: unit.to_owned(), reloads: false }))
+        let is_switchable = self.facts.unit(unit).await?.is_switchable();
+        Ok(is_switchable.then(|| Change::Disable { unit: unit.to_owned(), reloads: false }))
     }
 
     async fn stop(&self, unit: &str) -> Result<Option<Change>, HostError> {

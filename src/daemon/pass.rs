@@ -128,26 +128,17 @@ impl Pass<'_> {
         context.has_new_network.update(|it| it || (took_back && stage == Stage::Network));
         let entries = checks::ALL.iter().filter(|entry| entry.stage == stage);
         if context.caller == (Caller::Doctor { repair: false }) {
-            join_all(entries.map(|it| self.run_check(it, false)))
-                .await
-                .into_iter()
-                .for_each(|it| report.extend(it));
+            report.extend(join_all(entries.map(|it| self.run_check(it, false))).await);
             return report;
         }
+        let is_daemon = context.caller == Caller::Daemon;
         for entry in entries {
             // The host's faults are independent; elsewhere each check builds on the one before.
-            if !report.faults.is_empty()
-                && stage != Stage::Host
-                && context.caller == Caller::Daemon
-                && !context.applier.is_dry()
-            {
+            if !report.faults.is_empty() && stage != Stage::Host && is_daemon && !context.applier.is_dry() {
                 break;
             }
-            if entry.scope != Scope::Advisory
-                || context.caller != Caller::Daemon
-                || self.facts.lifecycle.has_registered()
-            {
-                report.extend(self.run_check(entry, took_back).await);
+            if entry.scope != Scope::Advisory || !is_daemon || self.facts.lifecycle.has_registered() {
+                report.extend([self.run_check(entry, took_back).await]);
             }
         }
         report
@@ -171,11 +162,8 @@ impl Pass<'_> {
         }
         let is_early =
             entry.stage == Stage::Network && self.facts.lifecycle.has_registered() && context.is_starting();
-        context.status.warn(
-            entry.stage,
-            entry.name,
-            if is_early { Vec::new() } else { report.warnings.clone() },
-        );
+        let warnings = if is_early { Vec::new() } else { report.warnings.clone() };
+        context.status.warn(entry.stage, entry.name, warnings);
         report
     }
 

@@ -8,7 +8,7 @@ use crate::changes::{Change, FileChange, Reader};
 use crate::config::OnNameConflict;
 use crate::distro::{PASSWORD_DIR, PASSWORD_FILE};
 use crate::facts::{Facts, credentials, parse_version};
-use crate::faults::{Code, Fault, Secret};
+use crate::faults::{Code, Fault, Secret, fault};
 use crate::host::{PRIVATE, kernel};
 use crate::lifecycle::naming::Holder;
 use crate::state::notes;
@@ -70,11 +70,8 @@ impl Pass<'_> {
     }
 
     pub async fn password_rejected(&mut self, holder: &Holder, faults: Vec<Fault>) -> Attempt {
-        let (name, program, policy) = (
-            &self.facts.node_name.clone(),
-            self.facts.distribution,
-            self.facts.settings.node.on_name_conflict,
-        );
+        let (name, program) = (&self.facts.node_name.clone(), self.facts.distribution);
+        let policy = self.facts.settings.node.on_name_conflict;
         // A fresh suffix that is rejected too points at another cause.
         if policy == OnNameConflict::Rename && self.saved.suffix.is_none() {
             return self.rename().await;
@@ -82,40 +79,26 @@ impl Pass<'_> {
         let version = self.facts.known_server().and_then(|told| parse_version(told.version.as_deref()?));
         let will_be_swept =
             *holder == Holder::Free && version.is_some_and(|it| sweeps_orphans(it.minor, it.patch));
-        let mut fault =
-            Fault::new(
-                Code::NodePasswordRejected,
-                format!("the server holds another machine's password for the name `{name}`"),
-            )
-            .evidence_lines(
-                faults
-                    .into_iter()
-                    .filter(|it| it.code == Code::NodePasswordRejected)
-                    .flat_map(|it| it.evidence)
-                    .take(1),
-            )
-            .evidence_lines(if let Holder::Held { description, .. } = holder {
-                Some(format!("its holder is not Ready: {description}"))
-            } else {
-                None
-            })
-            .evidence_lines(will_be_swept.then_some(
-                "no Node has that name, so the server drops the password by itself within 11 minutes",
-            ))
-            .remedy("If the earlier machine is gone, run this on a server; the join then goes on by itself")
-            .command(format!("kubectl delete node {name} --ignore-not-found"))
-            .command(format!(
-                "kubectl -n kube-system delete secret {name}.node-password.{program} --ignore-not-found"
-            ))
-            .retryable(will_be_swept);
+        let complaint =
+            faults.into_iter().filter(|it| it.code == Code::NodePasswordRejected).flat_map(|it| it.evidence);
+        let held = if let Holder::Held { description, .. } = holder { Some(description) } else { None };
+        let outlook = "no Node has that name, so the server drops the password by itself within 11 minutes";
+        let mut fault = fault!(
+            Code::NodePasswordRejected,
+            "the server holds another machine's password for the name `{name}`"
+        )
+        .evidence_lines(complaint.take(1))
+        .evidence_lines(held.map(|description| format!("its holder is not Ready: {description}")))
+        .evidence_lines(will_be_swept.then_some(outlook))
+        .remedy("If the earlier machine is gone, run this on a server; the join then goes on by itself")
+        .command(format!("kubectl delete node {name} --ignore-not-found"))
+        .command(format!(
+            "kubectl -n kube-system delete secret {name}.node-password.{program} --ignore-not-found"
+        ))
+        .retryable(will_be_swept);
         if policy == OnNameConflict::Release {
-            match self
-                .context
-                .events
-                .endpoint
-                .release(self.context.host(), &self.facts, &self.saved.machine.to_string())
-                .await
-            {
+            let (context, machine) = (self.context, self.saved.machine.to_string());
+            match context.events.endpoint.release(context.host(), &self.facts, &machine).await {
                 Release::Granted => {
                     let summary =
                         format!("the control endpoint released the name {name} from its earlier holder");
@@ -139,10 +122,7 @@ fn fleet_secret(facts: &Facts, path: &str) -> Result<Secret, Fault> {
         && text.starts_with(['<', '$', '{'])
         && text.ends_with(['>', '}', ')'])
     {
-        return Err(Fault::new(
-            Code::ConfigInvalid,
-            format!("{path} holds a placeholder that was never filled in"),
-        ));
+        return Err(fault!(Code::ConfigInvalid, "{path} holds a placeholder that was never filled in"));
     }
     Ok(secret)
 }
@@ -165,7 +145,7 @@ mod tests {
     #[test]
     fn an_unfilled_fleet_secret_is_refused() {
         let scratch = crate::host::fake::Scratch::new();
-        let facts = Facts::sample(&scratch, crate::config::Distribution::K3s, "");
+        let facts = scratch.facts(crate::config::Distribution::K3s, "");
         for (text, is_taken) in [("<fleet-secret>", false), ("${secret}", false), ("x9<Lq>7-random", true)] {
             scratch.write("/secret", text);
             assert_eq!(fleet_secret(&facts, "/secret").is_ok(), is_taken, "{text}");

@@ -6,11 +6,10 @@ use super::hooks::Moment;
 use super::pass::{Attempt, Pass};
 use crate::config;
 use crate::facts::{credentials, unit_trouble};
-use crate::faults::{Code, Fault, Stage};
+use crate::faults::{Code, Fault, Stage, fault};
 use crate::host::kernel;
-use crate::lifecycle::Event;
-use crate::lifecycle::Outcome;
 use crate::lifecycle::readiness::{READY_GRACE, Readiness};
+use crate::lifecycle::{Event, Outcome};
 use crate::platform::config_files::JOIN_LAYER;
 
 impl Pass<'_> {
@@ -40,7 +39,7 @@ impl Pass<'_> {
             return Err(Outcome::Pending);
         }
         if unit.is_stopped() {
-            let stopped = Fault::new(Code::Unknown, format!("{name} is stopped")).evidence(fault.summary);
+            let stopped = fault!(Code::Unknown, "{name} is stopped").evidence(fault.summary);
             return Err(stopped
                 .remedy("joinagent does not start it on a joined node")
                 .command(format!("systemctl start {name}"))

@@ -20,19 +20,11 @@ pub async fn accept_join(applier: &Applier, layer: Option<String>, again: bool) 
         // Nothing is given up before the new join has what it needs.
         Some(_) if again => wanted.require_cluster()?,
         Some(saved) => {
-            let mut joined = saved
-                .settings
-                .clone()
-                .map(Merged::from_tree)
-                .transpose()?
-                .map(|it| it.settings)
-                .unwrap_or_default();
+            let joined = saved.settings.clone().map(Merged::from_tree).transpose()?;
+            let mut joined = joined.map(|it| it.settings).unwrap_or_default();
             [&mut wanted, &mut joined].into_iter().for_each(|it| it.cluster.fill_in_port(saved.distribution));
-            let is_elsewhere = wanted
-                .cluster
-                .server
-                .zip(joined.cluster.server)
-                .is_some_and(|(new, old)| new != old)
+            let servers = wanted.cluster.server.zip(joined.cluster.server);
+            let is_elsewhere = servers.is_some_and(|(new, old)| new != old)
                 || wanted.cluster.distribution.zip(saved.distribution).is_some_and(|(new, old)| new != old);
             if is_elsewhere || wanted.node.name.is_some_and(|name| Some(name.0) != saved.name) {
                 let name = saved.node_name().unwrap_or_default();

@@ -18,7 +18,7 @@ use crate::status::Snapshot;
 const PATH: &str = "/run/joinagent/socket";
 
 const LARGEST_MESSAGE: u64 = 64 << 10;
-pub const DRAIN_LIMIT: Duration = Duration::from_secs(3);
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
@@ -99,7 +99,7 @@ async fn handle(request: Request, context: &Context) -> Reply {
         Request::Status => return Ok(Some(status.snapshot())),
         Request::Drain => {
             if let Some(feed) = &status.feed {
-                feed.outbox.drain(DRAIN_LIMIT).await;
+                feed.outbox.drain(DRAIN_TIMEOUT).await;
             }
             return Ok(None);
         }

@@ -2,7 +2,7 @@
 
 use super::{Facts, connection_fault};
 use crate::config::Server;
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{FileView, kernel};
 use crate::kube::{self, Certificate, Client, Credentials, KubeError, Kubeconfig, Node, Pem, Trust};
 use crate::lifecycle::identity::Owner;
@@ -38,6 +38,11 @@ pub fn read(files: &FileView, kubeconfig: &str) -> Option<NodeCredentials> {
     })
 }
 
+/// The credentials of a node that has registered.
+pub fn own(facts: &Facts) -> Option<NodeCredentials> {
+    read(&facts.files, &facts.layout.kubeconfig).filter(|_| facts.lifecycle.has_registered())
+}
+
 pub struct NodeLookup {
     pub node: Option<Node>,
     pub client: Client,
@@ -58,7 +63,7 @@ impl NodeCredentials {
         let trust = Trust::Authorities { roots: self.authorities.clone(), name: facts.features.tls_name };
         let credentials = Credentials::Certificate(self.identity_pem.clone().into());
         let look = async {
-            let client = Client::new(&server.to_string(), &trust, credentials, facts.dns.clone())?;
+            let client = facts.connect(server, &trust, credentials)?;
             Ok(NodeLookup { node: client.node(&self.name).await?, client })
         };
         look.await.map_err(|error| (server.clone(), error))
@@ -99,11 +104,10 @@ impl NodeCredentials {
                     .command("joinagent join --again"))
             }
             // An API server that has just started refuses everyone for a moment.
-            Err((server, error)) if matches!(error.status(), Some(401 | 403)) => Err(Fault::new(
-                Code::ServerNotReady,
-                format!("{} refuses the kubelet's certificate", server.authority()),
-            )
-            .evidence(error)),
+            Err((server, error)) if matches!(error.status(), Some(401 | 403)) => {
+                Err(fault!(Code::ServerNotReady, "{} refuses the kubelet's certificate", server.authority())
+                    .evidence(error))
+            }
             Err((server, error)) => Err(connection_fault(facts, &server, &error).await),
         }
     }
@@ -116,11 +120,8 @@ pub fn is_this_machine(files: &FileView, node: &Node) -> bool {
 
 /// Whether the kubelet has credentials for the node's name, and has put this machine in the Node.
 pub async fn is_registered(facts: &Facts) -> bool {
-    let Some(credentials) =
-        read(&facts.files, &facts.layout.kubeconfig).filter(|it| it.name == facts.node_name)
-    else {
-        return false;
-    };
+    let own = read(&facts.files, &facts.layout.kubeconfig);
+    let Some(credentials) = own.filter(|it| it.name == facts.node_name) else { return false };
     matches!(credentials.look(facts).await, Ok(NodeLookup { node: Some(node), .. }) if is_this_machine(&facts.files, &node))
 }
 
@@ -145,31 +146,26 @@ pub async fn holder(facts: &Facts) -> Holder {
 
 /// The files of an earlier join that are in the way, as evidence.
 pub fn obstacles(facts: &Facts) -> Vec<String> {
-    facts
-        .layout
-        .obstacles
-        .iter()
-        .filter(|path| facts.files.exists(path))
-        .map(|path| format!("{path} exists"))
-        .collect()
+    let present = facts.layout.obstacles.iter().filter(|path| facts.files.exists(path));
+    present.map(|path| format!("{path} exists")).collect()
 }
 
 /// How a joined node's Node stands, and the client that saw it.
 pub async fn readiness(facts: &Facts) -> Result<(Readiness, Client), Fault> {
     let files = &facts.files;
     let lost = || {
-        Fault::new(
+        fault!(
             Code::StaleClusterState,
-            format!("the kubelet's credentials in {} are gone or damaged", facts.layout.kubeconfig),
+            "the kubelet's credentials in {} are gone or damaged",
+            facts.layout.kubeconfig
         )
         .remedy("Restore them or, with a valid token configured")
         .command("joinagent join --again")
     };
     let own = read(files, &facts.layout.kubeconfig).ok_or_else(lost)?;
     let NodeLookup { node, client } = own.look_or_fault(facts).await?;
-    let node = node.ok_or_else(|| {
-        Fault::new(Code::NodeDeleted, format!("the Node {} was deleted from the cluster", own.name))
-    })?;
+    let node =
+        node.ok_or_else(|| fault!(Code::NodeDeleted, "the Node {} was deleted from the cluster", own.name))?;
     let view = NodeView {
         is_ready: node.is("Ready"),
         message: node.ready_message().to_owned(),

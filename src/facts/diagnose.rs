@@ -8,9 +8,9 @@ use rustls::CertificateError;
 use super::Facts;
 use crate::config::Server;
 use crate::faults::logs::{self, Diagnosis};
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{HostError, journal, programs};
-use crate::kube::{Client, Credentials, KubeError, Trust};
+use crate::kube::{Credentials, KubeError, Trust};
 use crate::lifecycle::Outcome;
 
 const TOLERATED_SKEW: Duration = Duration::from_secs(300);
@@ -74,21 +74,21 @@ pub async fn unit_trouble(facts: &Facts, unit: &str, since: SystemTime) -> Vec<F
 /// What a failed request says about `server`.
 pub async fn connection_fault(facts: &Facts, server: &Server, error: &KubeError) -> Fault {
     let address = server.authority();
-    let fault = |code| Fault::new(code, format!("{address}: {error}"));
+    let fault = |code| fault!(code, "{address}: {error}");
     match error {
         KubeError::Unresolved => fault(Code::DnsUnresolved),
         KubeError::Refused | KubeError::NoRoute | KubeError::TimedOut | KubeError::Closed(_) => {
             let routes = facts.network().await.unwrap_or_default().default_routes;
             let gateway = routes.iter().find_map(|route| route.ours_via);
             let suspects = if gateway.is_some() { "network.gateway is right, that " } else { "" };
-            Fault::new(Code::ServerUnreachable, format!("{address} does not answer"))
+            fault!(Code::ServerUnreachable, "{address} does not answer")
                 .evidence(error)
                 .evidence_lines(gateway.map(|it| format!("the default route goes via network.gateway, {it}")))
                 .remedy(format!("Check that {suspects}the server is up and that no firewall or load balancer is in the way"))
                 .command(format!("curl -k {server}/"))
         }
         KubeError::Status { code: 429 | 500.., .. } => {
-            Fault::new(Code::ServerNotReady, format!("{address} answers but is not ready")).evidence(error)
+            fault!(Code::ServerNotReady, "{address} answers but is not ready").evidence(error)
         }
         KubeError::NotTls | KubeError::Status { .. } | KubeError::TooLarge | KubeError::Malformed(_) => {
             fault(Code::ServerEndpointWrong)
@@ -103,53 +103,37 @@ async fn certificate_fault(facts: &Facts, server: &Server, why: &CertificateErro
     };
     let address = server.authority();
     match why {
-        NotValidForName | NotValidForNameContext { .. } => Fault::new(
-            Code::TlsNameMismatch,
-            format!("the certificate of {address} is not valid for the name in use"),
-        )
-        .evidence(why)
-        .remedy("Add the name on the server (certSANs or tls-san), or use a listed one")
-        .command(format!(
-            "openssl s_client -connect {address} </dev/null | openssl x509 -noout -ext subjectAltName"
-        )),
+        NotValidForName | NotValidForNameContext { .. } => {
+            fault!(Code::TlsNameMismatch, "the certificate of {address} is not valid for the name in use")
+                .evidence(why)
+                .remedy("Add the name on the server (certSANs or tls-san), or use a listed one")
+                .command(format!(
+                    "openssl s_client -connect {address} </dev/null | openssl x509 -noout -ext subjectAltName"
+                ))
+        }
         Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
             // The unverified date only chooses the wording; it never sets the clock.
-            let client = Client::new(
-                &server.to_string(),
-                &Trust::Unverified,
-                Credentials::Anonymous,
-                facts.dns.clone(),
-            );
+            let client = facts.connect(server, &Trust::Unverified, Credentials::Anonymous);
             let theirs = if let Ok(client) = client { client.date().await } else { None };
             let ours = SystemTime::now();
             let agree = theirs.is_none_or(|it| {
                 it.duration_since(ours).unwrap_or_else(|behind| behind.duration()) < TOLERATED_SKEW
             });
             if agree && matches!(why, Expired | ExpiredContext { .. }) {
-                return Fault::new(
-                    Code::CertificateExpired,
-                    format!("the certificate of {address} has expired"),
-                )
-                .evidence(why);
+                return fault!(Code::CertificateExpired, "the certificate of {address} has expired")
+                    .evidence(why);
             }
             let show = |whose, time: SystemTime| {
-                format!(
-                    "{whose} clock says {}",
-                    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH))
-                )
+                let time = humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH));
+                format!("{whose} clock says {time}")
             };
-            Fault::new(
-                Code::ClockSkew,
-                format!("by this machine's clock, the certificate of {address} is not valid now"),
-            )
-            .evidence(show("this machine's", ours))
-            .evidence_lines(theirs.map(|time| show("the server's", time)))
+            fault!(Code::ClockSkew, "by this machine's clock, the certificate of {address} is not valid now")
+                .evidence(show("this machine's", ours))
+                .evidence_lines(theirs.map(|time| show("the server's", time)))
         }
-        _ => {
-            Fault::new(Code::CaMismatch, format!("the certificate of {address} is not from the cluster's CA"))
-                .evidence(why)
-                .evidence("a load balancer or proxy that ends TLS on the way has this effect")
-        }
+        _ => fault!(Code::CaMismatch, "the certificate of {address} is not from the cluster's CA")
+            .evidence(why)
+            .evidence("a load balancer or proxy that ends TLS on the way has this effect"),
     }
 }
 
@@ -174,7 +158,7 @@ mod tests {
     async fn a_crash_with_no_known_cause_is_shown_by_its_last_error() {
         let scratch = Scratch::new();
         scratch.program("journalctl", "echo 'Stopped.'; echo 'E0101 00:00:00.000000 7 run.go:72] \"command failed\" err=\"the moon is full\"'");
-        let facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let facts = scratch.facts(Distribution::Kubeadm, "");
         let fault = &unit_trouble(&facts, "kubelet.service", SystemTime::now()).await[0];
         assert_eq!((fault.code, fault.evidence.len()), (Code::Unknown, 1));
         assert!(

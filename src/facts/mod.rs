@@ -7,6 +7,8 @@ mod head_start;
 mod programs;
 mod proxy;
 mod secrets;
+#[cfg(test)]
+mod testing;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -23,12 +25,13 @@ pub use programs::parse_version;
 
 use crate::config::{self, Distribution, Server, Settings};
 use crate::distro::{self, Distro, Features, Layout, ServerFacts};
-use crate::faults::{Code, Fault, Secret};
+use crate::faults::{Code, Fault, Secret, fault};
 use crate::host::dns::Dns;
 use crate::host::mounts::Space;
 use crate::host::network::View;
 use crate::host::systemd::Unit;
 use crate::host::{FileView, Host, HostError};
+use crate::kube::{Client, Credentials, KubeError, Trust};
 use crate::lifecycle::Lifecycle;
 
 /// Settings that repairs chose, a file for each. The user's own win.
@@ -133,11 +136,17 @@ impl Facts {
     }
 
     pub fn endpoint(&self) -> Result<&Server, Fault> {
-        self.settings
-            .cluster
-            .server
-            .as_ref()
-            .ok_or_else(|| Fault::new(Code::ConfigInvalid, "no server is configured"))
+        let server = self.settings.cluster.server.as_ref();
+        server.ok_or_else(|| Fault::new(Code::ConfigInvalid, "no server is configured"))
+    }
+
+    pub fn connect(
+        &self,
+        server: &Server,
+        trust: &Trust,
+        credentials: Credentials,
+    ) -> Result<Client, KubeError> {
+        Client::new(&server.to_string(), trust, credentials, self.dns.clone())
     }
 
     pub async fn server(&self) -> Result<&ServerFacts, Fault> {
@@ -190,8 +199,7 @@ impl Facts {
         }
         let view = self.network().await?;
         let pick = |choice: &config::AddressChoice| {
-            let missing =
-                || Fault::new(Code::InterfaceMissing, format!("no interface has an address in {choice}"));
+            let missing = || fault!(Code::InterfaceMissing, "no interface has an address in {choice}");
             view.address_in(choice.0).map(|(link, address)| (link.name.clone(), address)).ok_or_else(missing)
         };
         self.settings.node.ip.iter().map(pick).collect()
@@ -217,46 +225,8 @@ impl Facts {
 
 fn layered(base: &Value, over: &Value) -> Value {
     let mut merged = json!({});
-    [base, over]
-        .into_iter()
-        .filter(|layer| layer.is_object())
-        .for_each(|layer| config::overlay(&mut merged, layer));
+    for layer in [base, over].into_iter().filter(|layer| layer.is_object()) {
+        config::overlay(&mut merged, layer);
+    }
     merged
-}
-
-#[cfg(test)]
-impl Facts {
-    /// Of the node `worker-1` on a scratch machine.
-    pub fn sample(scratch: &crate::host::fake::Scratch, distribution: Distribution, config: &str) -> Facts {
-        let facts = Facts::new(&scratch.host, config::settings(config), distribution);
-        let (host_name, node_name) = ("worker-1".to_owned(), "worker-1".to_owned());
-        Facts { host_name, node_name, lifecycle: Lifecycle::Joining { has_started: false }, ..facts }
-    }
-
-    pub fn host(&self) -> &Host {
-        &self.host
-    }
-
-    pub fn seen_through(&self, host: &Host) -> Facts {
-        let (host_name, node_name, password) =
-            (self.host_name.clone(), self.node_name.clone(), self.password.clone());
-        let facts = Facts::new(host, self.settings.clone(), self.distribution);
-        Facts {
-            host_name,
-            node_name,
-            password,
-            lifecycle: self.lifecycle,
-            server: self.server.clone(),
-            ..facts
-        }
-    }
-
-    pub fn failing(self, fault: Fault) -> Facts {
-        Facts { server: OnceCell::from(Err(fault)), ..self }
-    }
-
-    /// As if the server had answered so.
-    pub fn knowing(self, told: ServerFacts) -> Facts {
-        Facts { server: OnceCell::from(Ok(told)), ..self }
-    }
 }

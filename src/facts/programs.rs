@@ -6,7 +6,7 @@ use std::rc::Rc;
 use semver::Version;
 
 use super::{Facts, HeadStart, head_start};
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::HostError;
 use crate::host::programs::{self, Program};
 
@@ -74,8 +74,7 @@ impl Facts {
         let arguments: &[&str] = if name == "kubeadm" { &["version", "-o", "short"] } else { &["--version"] };
         let output = self.output_of(name, arguments).await?;
         let unreadable = || {
-            Fault::new(Code::Unknown, format!("{name} does not tell its version"))
-                .evidence_lines(output.lines().take(2))
+            fault!(Code::Unknown, "{name} does not tell its version").evidence_lines(output.lines().take(2))
         };
         output.split_whitespace().find_map(parse_version).ok_or_else(unreadable)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Facts;
 use crate::config;
-use crate::faults::{Code, Fault, Secret};
+use crate::faults::{Code, Fault, Secret, fault};
 use crate::host::programs::{self, Program};
 
 const LONGEST_SECRET: usize = 8 << 10;
@@ -31,7 +31,7 @@ impl Facts {
                 }
                 let complaints: Vec<String> =
                     output.last_lines.into_iter().filter(|line| !output.stdout.contains(line)).collect();
-                Err(Fault::new(Code::TokenMalformed, format!("cluster.token_command {}", output.ending))
+                Err(fault!(Code::TokenMalformed, "cluster.token_command {}", output.ending)
                     .evidence_lines(programs::last(&complaints, 4))
                     .remedy("Run the command by hand and correct it, then")
                     .command("joinagent retry")
@@ -45,7 +45,7 @@ impl Facts {
     pub fn secret_in(&self, path: &str, code: Code) -> Result<Secret, Fault> {
         let bytes = self.host.files.read_up_to(path, LONGEST_SECRET + 1)?.unwrap_or_default();
         if bytes.trim_ascii().is_empty() {
-            return Err(Fault::new(code, format!("{path} is missing or empty"))
+            return Err(fault!(code, "{path} is missing or empty")
                 .remedy("Write the secret to it")
                 .command(format!("install -m 600 /dev/stdin {path}"))
                 .retryable(true));
@@ -61,7 +61,7 @@ impl Facts {
 }
 
 fn secret_of(text: &str, source: &str, code: Code) -> Result<Secret, Fault> {
-    let refuse = |cause: &dyn std::fmt::Display| Fault::new(code, format!("{source} {cause}"));
+    let refuse = |cause: &dyn std::fmt::Display| fault!(code, "{source} {cause}");
     match text.parse::<Secret>() {
         _ if text.len() > LONGEST_SECRET => Err(refuse(&"is larger than 8 KiB")),
         Ok(secret) if code == Code::TokenMalformed && config::is_placeholder(secret.expose()) => {
@@ -73,7 +73,6 @@ fn secret_of(text: &str, source: &str, code: Code) -> Result<Secret, Fault> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::config::Distribution;
     use crate::host::fake::Scratch;
 
@@ -82,7 +81,7 @@ mod tests {
         let scratch = Scratch::new();
         scratch.write("/token", "\u{feff}\"a-facts-test-token\"\r\n");
         for source in ["token: ' a-facts-test-token'", "token_file: /token", "token_command: cat token"] {
-            let facts = Facts::sample(&scratch, Distribution::K3s, &format!("cluster: {{{source}}}"));
+            let facts = scratch.facts(Distribution::K3s, &format!("cluster: {{{source}}}"));
             assert_eq!(facts.token().await.unwrap().expose(), "a-facts-test-token", "{source}");
         }
     }
@@ -90,7 +89,7 @@ mod tests {
     #[tokio::test]
     async fn a_failing_token_command_shows_its_complaint_and_never_its_stdout() {
         let config = "cluster: {token_command: 'echo half-a-token; echo vault is sealed >&2; exit 2'}";
-        let fault = Facts::sample(&Scratch::new(), Distribution::K3s, config).token().await.unwrap_err();
+        let fault = Scratch::new().facts(Distribution::K3s, config).token().await.unwrap_err();
         assert_eq!((fault.evidence, fault.retryable), (vec!["vault is sealed".to_owned()], true));
     }
 }

@@ -75,7 +75,7 @@ catalogue! {
         "joinagent's own configuration cannot be used",
         "Correct the file, then check it" => "joinagent config check";
     ConfigChanged = "config-changed", Config, retryable: false, repair: None,
-        "Settings were edited after the join, and the edit is not in force",
+        "Settings were edited after the Node was first Ready, and the edit is not in force",
         "Undo the edit, or apply it by joining anew" => "joinagent join --again";
     ReportUndelivered = "report-undelivered", Config, retryable: true, repair: None,
         "The status does not reach one of the places that it is sent to",
@@ -91,7 +91,7 @@ catalogue! {
         "The node address is not usable on this machine",
         "Set node.ip to an address or subnet shown by" => "ip -brief address";
     DnsUnresolved = "dns-unresolved", Network, retryable: true,
-        repair: Default("Puts network.fallback_dns in force, once it is seen to answer."),
+        repair: Default("Uses network.fallback_dns for a name that the machine's own servers fail, until they resolve it."),
         "A name that the join needs does not resolve",
         "Correct the name or the resolver (resolvectl status), or set network.fallback_dns.";
     HostnameDrift = "hostname-drift", Identity, retryable: false,

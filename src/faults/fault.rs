@@ -21,6 +21,12 @@ pub struct Fault {
     pub commands: Vec<String>,
 }
 
+/// [`Fault::new`], with a summary as `format!` takes it.
+macro_rules! fault {
+    ($code:expr, $($summary:tt)+) => { $crate::faults::Fault::new($code, format!($($summary)+)) };
+}
+pub(crate) use fault;
+
 impl Fault {
     /// A fault with the catalogue's stage, remedy and outlook.
     pub fn new(code: Code, summary: impl Into<String>) -> Self {

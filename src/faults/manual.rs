@@ -42,7 +42,7 @@ fn scenarios_of(code: Code) -> Vec<String> {
 fn tests_of(code: Code) -> Vec<String> {
     let asserts_it = |path: &PathBuf| {
         let text = fs::read_to_string(path).unwrap();
-        let tests = if path.to_string_lossy().ends_with("tests.rs") {
+        let tests = if path.strip_prefix(repository()).unwrap().to_string_lossy().contains("tests") {
             &text
         } else {
             text.split_once("mod tests {").unwrap_or_default().1

@@ -10,5 +10,6 @@ mod stage;
 
 pub use catalogue::{Code, RepairPolicy};
 pub use fault::Fault;
+pub(crate) use fault::fault;
 pub use secret::{MASK, Secret, is_hidden, is_secret_name, printable, redact, redact_settings};
 pub use stage::Stage;

@@ -97,7 +97,13 @@ pub fn redact_settings(text: &str) -> String {
             let is_mount_option = name.starts_with("x-")
                 && before.len() > name.len()
                 && before[..before.len() - name.len()].ends_with(',');
-            (is_secret_name(name) && !is_mount_option) || is_login
+            // A proxy's login need not have a scheme before it, nor be escaped.
+            let is_proxy_login = name.to_ascii_lowercase().ends_with("proxy") && line[at..].contains('@');
+            let is_url_login = line[at..]
+                .strip_prefix("//")
+                .and_then(|it| it.split('/').next())
+                .is_some_and(|it| it.contains('@'));
+            (is_secret_name(name) && !is_mount_option) || is_login || is_proxy_login || is_url_login
         });
         open_at = secret_at.map(|_| indent);
         masked += &secret_at.map_or_else(|| line.to_owned(), |at| format!("{} {MASK}{newline}", &line[..at]));
@@ -136,6 +142,42 @@ mod tests {
     fn a_secret_is_masked_before_the_line_is_cut() {
         Secret::new("straddles-the-cut");
         assert_eq!(printable("ab straddles-the-cut", 8), "ab *****...");
+    }
+
+    #[test]
+    fn a_settings_file_loses_its_secrets_and_nothing_else() {
+        let lines = [
+            r#"  Authorization = ["Token hunter"]"#,
+            "  authorization = 'Basic hunter'",
+            r#"  "X-Api-Key" = ["a", "hunter"]"#,
+            r#"  X-JFrog-Art-Api = "hunter""#,
+            r#"header = { X-Api-Key = "hunter", Cookie = ["a=hunter"] }"#,
+            "  X-Api-Key = [\n    'hunter',\n  ]",
+            "      password: two hunter",
+            "      password: 'it''s hunter'",
+            "      password: |\n        a: hunter",
+            "      auth: hunter",
+            "      identity_token: hunter",
+            "    auth: {username: u, password: hunter}",
+            "//a/b /b cifs ro,pass=hunter,password2=hunter 0 0",
+            "//a/b /b cifs username=u%hunter,user=d/u%hunter 0 0",
+            "a:/ /b ceph name=admin,secret=hunter 0 0",
+            r#"Environment="HTTPS_PROXY=http://u:hunter@proxy:3128""#,
+            "HTTP_PROXY=u:hunter@proxy:3128",
+            "http_proxy='http://u:a/hunter@proxy'",
+            r#"[host."https://hunter@mirror"]"#,
+            "etcd-s3-secret-key: hunter",
+            "AWS_SECRET_ACCESS_KEY=hunter",
+            "vpn-auth: name=tailscale,joinKey=hunter",
+            "datastore-endpoint: mysql://u:hunter@tcp(db:3306)/k3s",
+            "agent-token:\n- hunter",
+        ];
+        let texts =
+            lines.iter().flat_map(|line| [line.to_string(), format!("# {}", line.lines().next().unwrap())]);
+        let leaks: Vec<_> = texts.map(|it| redact_settings(&it)).filter(|it| it.contains("hunter")).collect();
+        assert!(leaks.is_empty(), "{leaks:#?}");
+        let plain = "tls:\n  key_file: /k\n//a/b /b cifs ro,x-systemd.requires=a,bypass=1,user=u 0 0\n";
+        assert_eq!(redact_settings(plain), plain);
     }
 
     #[test]

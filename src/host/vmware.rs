@@ -10,7 +10,7 @@ const TOOLS: [(&str, &[&str]); 2] = [("vmware-rpctool", &[]), ("vmtoolsd", &["--
 const PREFIX: &str = "guestinfo.";
 /// What either tool prints, as a failure, for a key that is not set.
 const NO_VALUE: &str = "No value found";
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whether this is a VMware guest that has a tool to ask. It starts no program.
 pub fn is_present(files: &Files) -> bool {
@@ -36,7 +36,7 @@ async fn ask(files: &Files, request: &str) -> Result<Option<String>, HostError> 
     let mut failure = HostError::NoProgram("open-vm-tools".to_owned());
     for (tool, options) in TOOLS {
         let Ok(program) = Program::new(files, tool, &[options, &[request]].concat()) else { continue };
-        failure = match program.limit(TIME_LIMIT).run().await {
+        failure = match program.limit(TIMEOUT).run().await {
             Ok(output) if output.succeeded() => return Ok(Some(output.stdout)),
             Ok(output) if output.last_lines.iter().any(|line| line.trim() == NO_VALUE) => return Ok(None),
             Ok(mut output) => HostError::Program {

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{KubeError, Node, Trust, tls};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(4);
-const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const WATCH_SECONDS: u64 = 300;
 const LARGEST_BODY: usize = 4 << 20;
 
@@ -54,7 +54,7 @@ impl Client {
             .https_only(true)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_LIMIT)
+            .connect_timeout(CONNECT_TIMEOUT)
             .build()?;
         Ok(Client { http, base: base.trim_end_matches('/').to_owned(), credentials })
     }
@@ -93,7 +93,7 @@ impl Client {
     }
 
     pub async fn bytes(&self, path: &str) -> Result<Vec<u8>, KubeError> {
-        read_body(self.send(self.http.get(format!("{}{path}", self.base)), REQUEST_LIMIT).await?).await
+        read_body(self.send(self.http.get(format!("{}{path}", self.base)), REQUEST_TIMEOUT).await?).await
     }
 
     pub async fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, KubeError> {
@@ -103,7 +103,7 @@ impl Client {
     /// The server's clock, from the `Date` of any answer.
     pub async fn date(&self) -> Option<std::time::SystemTime> {
         let response =
-            self.http.get(format!("{}/version", self.base)).timeout(REQUEST_LIMIT).send().await.ok()?;
+            self.http.get(format!("{}/version", self.base)).timeout(REQUEST_TIMEOUT).send().await.ok()?;
         httpdate::parse_http_date(response.headers().get("date")?.to_str().ok()?).ok()
     }
 
@@ -133,7 +133,7 @@ impl Client {
         let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = self.http.request(method, format!("{}{path}", self.base));
         let request = request.header("content-type", kind).body(body.to_string());
-        parse(path, &read_body(self.send(request, REQUEST_LIMIT).await?).await?)
+        parse(path, &read_body(self.send(request, REQUEST_TIMEOUT).await?).await?)
     }
 
     pub async fn annotate_node(&self, name: &str, key: &str, value: &str) -> Result<(), KubeError> {
@@ -155,7 +155,7 @@ impl Client {
             self.base
         );
         let mut response =
-            self.send(self.http.get(url), Duration::from_secs(WATCH_SECONDS) + REQUEST_LIMIT).await?;
+            self.send(self.http.get(url), Duration::from_secs(WATCH_SECONDS) + REQUEST_TIMEOUT).await?;
         let mut pending = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             pending.extend(chunk);

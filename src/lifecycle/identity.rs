@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use uuid::{Uuid, uuid};
 
 /// The SMBIOS UUID, else the permanent MAC addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -12,37 +13,38 @@ pub struct MachineIdentity {
 }
 
 /// Firmware that was never given a UUID ships one of these.
-const PLACEHOLDERS: [&str; 3] = [
-    "03000200040005000006000700080009",
-    "12345678123456789012123456789012",
-    "123456781234567890abcddeefaabbcc",
+const PLACEHOLDERS: [Uuid; 3] = [
+    uuid!("03000200-0400-0500-0006-000700080009"),
+    uuid!("12345678-1234-5678-9012-123456789012"),
+    uuid!("12345678-1234-5678-90ab-cddeefaabbcc"),
 ];
 
-fn uuid_bytes(text: &str) -> Option<[u8; 16]> {
-    let bytes: [u8; 16] = hex::decode(text.trim().replace('-', "")).ok()?.try_into().ok()?;
-    let is_placeholder = |bytes: [u8; 16]| PLACEHOLDERS.contains(&hex::encode(bytes).as_str());
-    let is_blank = bytes.iter().all(|&byte| byte == bytes[0]);
-    (!is_blank && !is_placeholder(bytes) && !is_placeholder(swapped(bytes))).then_some(bytes)
-}
+/// An SMBIOS UUID, the same in both byte orders: SMBIOS 2.6 changed the order, and tools disagree on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SystemUuid(#[serde(with = "uuid::serde::simple")] Uuid);
 
-/// SMBIOS 2.6 changed the byte order of the first three groups, and tools disagree on it.
-fn swapped(mut bytes: [u8; 16]) -> [u8; 16] {
-    [0..4, 4..6, 6..8].into_iter().for_each(|group| bytes[group].reverse());
-    bytes
+impl SystemUuid {
+    /// `None` also for the values that identify no machine.
+    pub fn parse(text: &str) -> Option<SystemUuid> {
+        let given = Uuid::try_parse(text.trim()).ok()?;
+        let (bytes, swapped) = (given.into_bytes(), Uuid::from_bytes_le(given.into_bytes()));
+        let is_placeholder = PLACEHOLDERS.contains(&given) || PLACEHOLDERS.contains(&swapped);
+        (!is_placeholder && bytes != [bytes[0]; 16]).then_some(SystemUuid(given.min(swapped)))
+    }
 }
 
 impl MachineIdentity {
     pub fn new(uuid: Option<&str>, mut macs: Vec<String>) -> Self {
         macs.sort();
-        let uuid =
-            uuid.filter(|uuid| uuid_bytes(uuid).is_some()).map(|uuid| uuid.trim().to_ascii_lowercase());
+        let uuid = uuid
+            .filter(|uuid| SystemUuid::parse(uuid).is_some())
+            .map(|uuid| uuid.trim().to_ascii_lowercase());
         MachineIdentity { uuid, macs }
     }
 
     /// `None` when either side has no UUID worth comparing.
     pub fn has_uuid(&self, other: &str) -> Option<bool> {
-        let (ours, theirs) = (uuid_bytes(self.uuid.as_deref()?)?, uuid_bytes(other)?);
-        Some(ours == theirs || ours == swapped(theirs))
+        Some(SystemUuid::parse(self.uuid.as_deref()?)? == SystemUuid::parse(other)?)
     }
 
     pub fn matches(&self, other: &MachineIdentity) -> bool {

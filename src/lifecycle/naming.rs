@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{OnNameConflict, Settings, is_node_name};
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 
 /// A destroyed VM's Node stays Ready until the controller misses its heartbeats.
 const LINGER: Duration = Duration::from_secs(90);
@@ -42,8 +42,7 @@ pub fn choose(settings: &Settings, platform: &[Candidate], host_name: &str) -> R
     if is_node_name(&name) && (name == chosen.name || settings.allows_repair(Code::HostnameInvalid)) {
         return Ok(Candidate { name, ..*chosen });
     }
-    Err(Fault::new(Code::HostnameInvalid, format!("`{}` cannot be a node's name", chosen.name))
-        .evidence(says(chosen)))
+    Err(fault!(Code::HostnameInvalid, "`{}` cannot be a node's name", chosen.name).evidence(says(chosen)))
 }
 
 fn rewritten(name: &str) -> String {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::seed::{Seed, SeedError};
 use super::{candidates, delivery, drive, guestinfo};
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{FileView, Files, HostError, PRIVATE, PUBLIC, vmware};
 use crate::lifecycle::naming::Candidate;
 
@@ -141,7 +141,7 @@ impl Source {
 
     fn answer(&self, result: Result<Seed, SourceError>) -> Answer {
         let invalid = |cause: String| {
-            Fault::new(Code::ConfigInvalid, format!("{}: {cause}", self.title))
+            fault!(Code::ConfigInvalid, "{}: {cause}", self.title)
                 .remedy("Correct the VM's data on the hypervisor, then stop and start the VM.")
         };
         let failure = match result {
@@ -150,7 +150,7 @@ impl Source {
             }
             Err(SourceError::Invalid(error)) => invalid(error.to_string()),
             Err(SourceError::Unreadable(error)) => {
-                Fault::new(Code::FirstBootIncomplete, format!("{} cannot be taken in: {error}", self.title))
+                fault!(Code::FirstBootIncomplete, "{} cannot be taken in: {error}", self.title)
                     .remedy("Remove the cause, or give name and cluster yourself")
                     .command("joinagent join --name NAME ...")
             }

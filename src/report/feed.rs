@@ -12,7 +12,7 @@ use super::events::Backlog;
 use super::pace::{FIRST_PAUSE, LONGEST_PAUSE, back_off};
 use super::web::Outbox;
 use crate::config::Report;
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{Files, HostError};
 use crate::status::Snapshot;
 
@@ -61,7 +61,7 @@ impl Feed {
 
     pub fn warnings(&self) -> Vec<Fault> {
         let warning = |(sink, cause)| {
-            Fault::new(Code::ReportUndelivered, format!("the status does not reach {sink}")).evidence(cause)
+            fault!(Code::ReportUndelivered, "the status does not reach {sink}").evidence(cause)
         };
         self.troubles.borrow().iter().map(warning).collect()
     }

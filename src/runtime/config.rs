@@ -9,7 +9,7 @@ use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 use super::CONTAINERD;
 use crate::changes::{FileChange, Reader};
 use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::programs::Program;
 use crate::host::{FileView, HostError, PUBLIC};
 
@@ -252,9 +252,11 @@ impl Config {
             defaults.iter().filter(|(keys, _)| lookup(&source.document, plugin, keys).is_none()).collect();
         for (keys, value) in absent.into_iter().chain(values) {
             let unusable = || {
-                Fault::new(
+                fault!(
                     Code::RuntimeConfigInvalid,
-                    format!("{} has a value where the table of {} belongs", source.path, keys.join(".")),
+                    "{} has a value where the table of {} belongs",
+                    source.path,
+                    keys.join(".")
                 )
             };
             insert(source.document.as_table_mut(), &[&["plugins", plugin], *keys].concat(), value.clone())

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{FileView, Files, HostError, PRIVATE, STATE_DIR};
 use crate::lifecycle::{Event, Lifecycle, Member};
 use crate::{distro, platform};
@@ -43,8 +43,7 @@ pub fn lifecycle(files: &FileView) -> Result<Lifecycle, Fault> {
 /// A file with no format number is of the first format.
 pub fn read<T: DeserializeOwned>(files: &FileView, path: &str, if_damaged: &str) -> Result<Option<T>, Fault> {
     let Some(bytes) = files.read_bytes(path)? else { return Ok(None) };
-    let unusable =
-        |why: &str| Fault::new(Code::StaleClusterState, format!("{path} {why}, so nothing is repaired"));
+    let unusable = |why: &str| fault!(Code::StaleClusterState, "{path} {why}, so nothing is repaired");
     let tree: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     if let Some(newer) = tree["format"].as_u64().filter(|&format| format > FORMAT) {
         let fault = unusable(&format!("has format {newer}, from a newer joinagent"));

@@ -10,7 +10,7 @@ use crate::distro::{self, PASSWORD_FILE};
 use crate::faults::{Code, Fault};
 use crate::host::{FileView, Files, HostError};
 use crate::lifecycle::identity::MachineIdentity;
-use crate::lifecycle::{Event, Lifecycle, Member};
+use crate::lifecycle::{Event, Lifecycle, Member, naming};
 
 pub const PATH: &str = "/var/lib/joinagent/state.json";
 
@@ -128,12 +128,7 @@ impl Saved {
 
     pub fn node_name(&self) -> Option<String> {
         let name = self.name.as_deref()?;
-        Some(
-            self.suffix.as_ref().map_or_else(
-                || name.to_owned(),
-                |suffix| crate::lifecycle::naming::with_suffix(name, suffix),
-            ),
-        )
+        Some(self.suffix.as_ref().map_or_else(|| name.to_owned(), |it| naming::with_suffix(name, it)))
     }
 }
 

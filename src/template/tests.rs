@@ -1,14 +1,14 @@
 use super::hazards::Kind;
 use super::seal::Outcome;
 use super::*;
-use crate::facts::Cache;
+
 use crate::lifecycle::identity::MachineIdentity;
 use crate::state::machine_id;
 use crate::state::notes::{self, HELD_UNIT};
 use crate::state::seal::{self as record, Seal};
 
 use crate::config::Distribution;
-use crate::facts::Facts;
+use crate::facts::Cache;
 use crate::faults::Code;
 use crate::host::fake::Scratch;
 use crate::kube::fake::Authority;
@@ -340,7 +340,7 @@ async fn a_clone_knows_the_versions_of_unchanged_programs_without_running_them()
     seal::seal(&scratch.host, false).await.unwrap();
     scratch.write("/runs", "");
     scratch.program("kubeadm", "echo >>runs; echo v1.35.10");
-    let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+    let mut facts = scratch.facts(Distribution::Kubeadm, "");
     facts.cache = Cache::new(None, Seal::load(&scratch.host.files).unwrap().unwrap().versions);
     for (name, version, runs) in [("kubelet", "1.34.3", 0), ("kubeadm", "1.35.10", 1)] {
         assert_eq!(facts.version_of(name).await.unwrap().to_string(), version);

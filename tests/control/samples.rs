@@ -44,26 +44,29 @@ pub fn report(number: usize, sequence: usize, state: &str, stage: &str) -> Value
 }
 
 fn fault(stage: &str) -> Value {
-    let (code, summary, evidence, remedy) = match stage {
+    let (code, summary, evidence, prose, command) = match stage {
         "server" => (
             "token-rejected",
             "192.0.2.10:6443 does not accept the token",
             ["GET /v1-k3s/config answered 401 Unauthorized", "the server's CA matches the token's hash"],
-            "Make a new token on a server, and put it in cluster.token: k3s token create",
+            "Make a new token on a server, and put it in cluster.token",
+            "k3s token create",
         ),
         "join" => (
             "node-password-rejected",
             "the server holds another password for this name",
             ["GET /v1-k3s/serving-kubelet.crt answered 403 Forbidden", "no Node of this name is Ready"],
-            "If the name's earlier holder is gone: kubectl -n kube-system delete secret NAME.node-password.k3s",
+            "If the name's earlier holder is gone",
+            "kubectl -n kube-system delete secret NAME.node-password.k3s",
         ),
         _ => (
             "cni-not-ready",
             "the pod network has not started on this node",
             ["Ready=False: cni plugin not initialized", "/etc/cni/net.d is empty"],
-            "Check that the CNI's pod runs here: kubectl get pods -A -o wide",
+            "Check that the CNI's pod runs here",
+            "kubectl get pods -A -o wide",
         ),
     };
     json!({"code": code, "stage": stage, "retryable": stage == "ready", "since": "2026-01-01T12:00:00Z",
-        "summary": summary, "evidence": evidence, "remedy": remedy})
+        "summary": summary, "evidence": evidence, "remedy": format!("{prose}: {command}"), "commands": [command]})
 }

@@ -114,8 +114,8 @@ async fn a_large_group_is_cut_short_and_paged_but_an_open_machine_stays() {
     join_all((0..120).map(async |number| endpoint.report(&report(number, 1, "ready", "finish")).await)).await;
     let shown = async |query: &str| {
         let page = endpoint.get(&format!("/?{query}")).await.text;
-        let names = page.split("class='name' title='worker-").skip(1);
-        names.map(|rest| rest.split('\'').next().unwrap().parse().unwrap()).collect::<Vec<usize>>()
+        let names = page.split(r#"class="name" title="worker-"#).skip(1);
+        names.map(|rest| rest.split('"').next().unwrap().parse().unwrap()).collect::<Vec<usize>>()
     };
     assert_eq!(shown("").await, [999, 0, 1, 2, 3, 4, 5, 6, 7]);
     assert_eq!(shown(&format!("open={}", machine(77))).await, [999, 0, 1, 2, 3, 4, 5, 6, 7, 77]);

@@ -1,53 +1,37 @@
 //! A guest that is a container, such as LXC, may do what a kubelet must.
 
-use async_trait::async_trait;
-
-use crate::checks::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
 use crate::host::mounts;
 
-pub struct Container;
-
-#[async_trait(?Send)]
-impl Check for Container {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let files = &facts.files;
-        let Some(kind) = files.peek("/run/systemd/container") else { return Ok(Vec::new()) };
-        // With this gate the kubelet does without both.
-        let is_prepared = facts.kubelet_setting("featureGates").await.unwrap_or_default()["KubeletInUserNamespace"]
-            == true
-            || facts.agent_setting("kubelet-arg").to_string().contains("KubeletInUserNamespace=true");
-        let restricted = |lack: &str| {
-            Fault::new(
-                Code::ContainerGuestRestricted,
-                format!("this guest is a container ({kind}), and {lack}"),
-            )
-        };
-        Ok(if is_prepared || facts.lifecycle.has_registered() {
-            Vec::new()
-        } else if !files.exists("/dev/kmsg") {
-            vec![Finding::fault(restricted("has no /dev/kmsg"))]
-        } else if mounts::holding(files, "/proc/sys/kernel").is_some_and(|mount| mount.has("ro")) {
-            // The host may already have the values that the kubelet would set.
-            vec![Finding::warning(restricted("its /proc/sys is read-only"))]
-        } else {
-            Vec::new()
-        })
-    }
+pub async fn observe(facts: &Facts) -> Observation {
+    let files = &facts.files;
+    let Some(kind) = files.peek("/run/systemd/container") else { return Ok(Vec::new()) };
+    // With this gate the kubelet does without both.
+    let is_prepared = facts.kubelet_setting("featureGates").await.unwrap_or_default()["KubeletInUserNamespace"]
+        == true
+        || facts.agent_setting("kubelet-arg").to_string().contains("KubeletInUserNamespace=true");
+    let restricted =
+        |lack: &str| fault!(Code::ContainerGuestRestricted, "this guest is a container ({kind}), and {lack}");
+    Ok(if is_prepared || facts.lifecycle.has_registered() {
+        Vec::new()
+    } else if !files.exists("/dev/kmsg") {
+        vec![Finding::fault(restricted("has no /dev/kmsg"))]
+    } else if mounts::holding(files, "/proc/sys/kernel").is_some_and(|mount| mount.has("ro")) {
+        // The host may already have the values that the kubelet would set.
+        vec![Finding::warning(restricted("its /proc/sys is read-only"))]
+    } else {
+        Vec::new()
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     #[tokio::test]
     async fn only_a_container_is_judged() {
         let scratch = Scratch::new();
-        let facts = Facts::sample(&scratch, Distribution::K3s, "");
+        let facts = scratch.facts(K3s, "");
         assert_eq!(seen("container", &facts).await, (vec![], vec![]));
         scratch.write("/run/systemd/container", "lxc\n");
         assert_eq!(seen("container", &facts).await.0, [Code::ContainerGuestRestricted]);

@@ -1,12 +1,6 @@
 //! The data directories have room. Nothing is ever deleted to make some.
 
-use async_trait::async_trait;
-
-use crate::changes::Change;
-use crate::checks::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::FileView;
+use crate::checks::prelude::*;
 use crate::host::mounts::{self, Mount, Space};
 use crate::host::programs;
 
@@ -17,13 +11,11 @@ const LEAST_INODES: u64 = 256;
 const EVICTION_PERCENT: u64 = 10;
 const SECTOR: u64 = 512;
 
-pub struct Disk;
-
 fn judge(dir: &str, space: Space) -> Option<Finding> {
     let Space { free_bytes, total_bytes, free_inodes } = space;
     let room = format!("{} of {} MiB are free", free_bytes / MIB, total_bytes / MIB);
     let fault = |state: &str| {
-        Fault::new(Code::DiskFull, format!("the file system of {dir} {state}"))
+        fault!(Code::DiskFull, "the file system of {dir} {state}")
             .remedy("Enlarge the disk, or free some of it. See")
             .command(format!("df -h {dir}"))
             .command(format!("df -i {dir}"))
@@ -71,41 +63,35 @@ fn short_of_room(facts: &Facts) -> Vec<(String, Finding)> {
     dirs.into_iter().filter_map(|dir| Some((dir.clone(), judge(&dir, facts.space(&dir)?)?))).collect()
 }
 
-#[async_trait(?Send)]
-impl Check for Disk {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let with_outlook = |(dir, mut finding): (String, Finding)| {
-            let Some(Growable { mount, disk, number, spare_mib }) = growable(&facts.files, &dir) else {
-                return finding;
-            };
-            let resize =
-                if mount.kind == "xfs" { ["xfs_growfs", &mount.point] } else { ["resize2fs", &mount.source] };
-            let absent =
-                ["growpart", resize[0]].into_iter().find(|name| programs::find(&facts.files, name).is_none());
-            finding.fault = (finding
-                .fault
-                .evidence(format!("{disk} has {spare_mib} MiB unused behind {}", mount.source)))
-            .evidence_lines(absent.map(|name| format!("to grow it takes {name}, which is not installed")))
-            .remedy("Have the partition grown")
-            .command("echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/grow.yaml");
-            let changes = vec![
-                Change::Run(vec!["growpart".to_owned(), disk, number]),
-                Change::Run(resize.map(str::to_owned).into()),
-            ];
-            finding
-                .repaired_by(format!("grew {} by {spare_mib} MiB", mount.source), changes)
-                .curable_if(absent.is_none())
+pub async fn observe(facts: &Facts) -> Observation {
+    let with_outlook = |(dir, mut finding): (String, Finding)| {
+        let Some(Growable { mount, disk, number, spare_mib }) = growable(&facts.files, &dir) else {
+            return finding;
         };
-        Ok(short_of_room(facts).into_iter().map(with_outlook).collect())
-    }
+        let resize =
+            if mount.kind == "xfs" { ["xfs_growfs", &mount.point] } else { ["resize2fs", &mount.source] };
+        let absent =
+            ["growpart", resize[0]].into_iter().find(|name| programs::find(&facts.files, name).is_none());
+        finding.fault =
+            (finding.fault.evidence(format!("{disk} has {spare_mib} MiB unused behind {}", mount.source)))
+                .evidence_lines(absent.map(|name| format!("to grow it takes {name}, which is not installed")))
+                .remedy("Have the partition grown")
+                .command("echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/grow.yaml");
+        let changes = vec![
+            Change::Run(vec!["growpart".to_owned(), disk, number]),
+            Change::Run(resize.map(str::to_owned).into()),
+        ];
+        finding
+            .repaired_by(format!("grew {} by {spare_mib} MiB", mount.source), changes)
+            .curable_if(absent.is_none())
+    };
+    Ok(short_of_room(facts).into_iter().map(with_outlook).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     #[test]
     fn bytes_and_inodes_are_judged() {
@@ -138,8 +124,7 @@ mod tests {
         scratch.host.files.symlink("../../block/vda/vda1", "/sys/dev/block/254:1").unwrap();
         scratch.program("growpart", "echo \"$@\" > grown");
         scratch.program("resize2fs", "echo \"$@\" > resized");
-        assert_repairs("disk", Code::DiskFull, &scratch, &mut Facts::sample(&scratch, Distribution::K3s, ""))
-            .await;
+        assert_repairs("disk", Code::DiskFull, &scratch, &mut scratch.facts(K3s, "")).await;
         assert_eq!(
             (scratch.read("/grown").as_str(), scratch.read("/resized").as_str()),
             ("/dev/vda 1\n", "/dev/vda1\n")

@@ -1,70 +1,54 @@
 //! The node may run its programs. A security policy is reported, never weakened.
 
-use async_trait::async_trait;
-
-use crate::checks::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
 use crate::host::mounts;
 
-pub struct Execution;
-
-#[async_trait(?Send)]
-impl Check for Execution {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let (files, program) = (&facts.files, facts.distribution);
-        let mut findings = Vec::new();
-        // k3s and RKE2 unpack their programs into the data directory.
-        let dir = if facts.features.embeds_runtime { &facts.layout.data_dir } else { "/opt/cni/bin" };
-        if let Some(mount) = mounts::holding(files, dir).filter(|mount| mount.has("noexec")) {
-            let fault =
-                Fault::new(Code::ExecDenied, format!("{dir} is on {}, which is mounted noexec", mount.point))
-                    .remedy("If policy allows, remove noexec in /etc/fstab and")
-                    .command(format!("mount -o remount,exec {}", mount.point));
-            findings.push(Finding::fault(fault).blocking_if(facts.features.embeds_runtime));
-        }
-        if !facts.features.embeds_runtime || facts.lifecycle.has_registered() {
-            return Ok(findings);
-        }
-        let has_rule = files
-            .list("/etc/fapolicyd/rules.d")
-            .iter()
-            .filter_map(|path| files.peek(path))
-            .any(|rules| rules.contains("rancher"));
-        if !has_rule && facts.unit("fapolicyd.service").await.is_ok_and(|unit| unit.is_active()) {
-            let fault = Fault::new(Code::ExecDenied, format!("fapolicyd runs with no rule for {dir}"))
-                .remedy("Allow that directory, /opt/cni, /run/k3s and /var/lib/kubelet in /etc/fapolicyd/rules.d, then").command("fagenrules --load");
-            findings.push(Finding::warning(fault));
-        }
-        let stores = ["/var/lib/selinux/targeted/active/modules", "/etc/selinux/targeted/active/modules"];
-        let has_policy = stores
-            .iter()
-            .flat_map(|store| files.list(store))
-            .any(|priority| files.exists(&format!("{priority}/{program}")));
-        if files.peek("/sys/fs/selinux/enforce").as_deref() == Some("1") && !has_policy {
-            let fault = Fault::new(
-                Code::ExecDenied,
-                format!("SELinux is enforcing, without the policy of {program}"),
-            )
+pub async fn observe(facts: &Facts) -> Observation {
+    let (files, program) = (&facts.files, facts.distribution);
+    let mut findings = Vec::new();
+    // k3s and RKE2 unpack their programs into the data directory.
+    let dir = if facts.features.embeds_runtime { &facts.layout.data_dir } else { "/opt/cni/bin" };
+    if let Some(mount) = mounts::holding(files, dir).filter(|mount| mount.has("noexec")) {
+        let fault = fault!(Code::ExecDenied, "{dir} is on {}, which is mounted noexec", mount.point)
+            .remedy("If policy allows, remove noexec in /etc/fstab and")
+            .command(format!("mount -o remount,exec {}", mount.point));
+        findings.push(Finding::fault(fault).blocking_if(facts.features.embeds_runtime));
+    }
+    if !facts.features.embeds_runtime || facts.lifecycle.has_registered() {
+        return Ok(findings);
+    }
+    let rules = files.list("/etc/fapolicyd/rules.d");
+    let has_rule = rules.iter().filter_map(|path| files.peek(path)).any(|it| it.contains("rancher"));
+    if !has_rule && facts.unit("fapolicyd.service").await.is_ok_and(|unit| unit.is_active()) {
+        let advice =
+            "Allow that directory, /opt/cni, /run/k3s and /var/lib/kubelet in /etc/fapolicyd/rules.d, then";
+        let fault = fault!(Code::ExecDenied, "fapolicyd runs with no rule for {dir}")
+            .remedy(advice)
+            .command("fagenrules --load");
+        findings.push(Finding::warning(fault));
+    }
+    let stores = ["/var/lib/selinux/targeted/active/modules", "/etc/selinux/targeted/active/modules"];
+    let has_policy = stores
+        .iter()
+        .flat_map(|store| files.list(store))
+        .any(|priority| files.exists(&format!("{priority}/{program}")));
+    if files.peek("/sys/fs/selinux/enforce").as_deref() == Some("1") && !has_policy {
+        let fault = fault!(Code::ExecDenied, "SELinux is enforcing, without the policy of {program}")
             .remedy("Add the policy to the template")
             .command(format!("dnf install {program}-selinux"));
-            findings.push(Finding::warning(fault));
-        }
-        Ok(findings)
+        findings.push(Finding::warning(fault));
     }
+    Ok(findings)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     #[tokio::test]
     async fn noexec_blocks_and_a_policy_only_warns() {
         let scratch = Scratch::new();
-        let facts = Facts::sample(&scratch, Distribution::K3s, "");
+        let facts = scratch.facts(K3s, "");
         let root = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n";
         scratch.write(
             "/proc/self/mountinfo",

@@ -2,18 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use async_trait::async_trait;
-
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::FileView;
+use crate::checks::prelude::*;
 use crate::platform::cloud_init;
 
 const PACKAGE_LOCKS: [&str; 3] =
     ["/var/lib/dpkg/lock-frontend", "/var/lib/rpm/.rpm.lock", "/usr/lib/sysimage/rpm/.rpm.lock"];
-
-pub struct FirstBoot;
 
 /// The command that holds a lock on `path`.
 fn holder(files: &FileView, path: &str) -> Option<String> {
@@ -25,35 +18,28 @@ fn holder(files: &FileView, path: &str) -> Option<String> {
     files.peek(&format!("/proc/{pid}/comm"))
 }
 
-#[async_trait(?Send)]
-impl Check for FirstBoot {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if facts.lifecycle.has_registered() {
-            return Err(Trouble::Skipped("the node has joined"));
-        }
-        let (files, errors) = (&facts.files, cloud_init::errors(&facts.files));
-        let incomplete = |summary: &str| Fault::new(Code::FirstBootIncomplete, summary);
-        let failed =
-            (!errors.is_empty()).then(|| incomplete("a step of cloud-init failed").evidence_lines(errors));
-        let upgrading = PACKAGE_LOCKS.iter().find_map(|lock| holder(files, lock)).map(|command| {
+pub async fn observe(facts: &Facts) -> Observation {
+    if facts.lifecycle.has_registered() {
+        return Err(Trouble::Skipped("the node has joined"));
+    }
+    let (files, errors) = (&facts.files, cloud_init::errors(&facts.files));
+    let incomplete = |summary: &str| Fault::new(Code::FirstBootIncomplete, summary);
+    let failed =
+        (!errors.is_empty()).then(|| incomplete("a step of cloud-init failed").evidence_lines(errors));
+    let upgrading = PACKAGE_LOCKS.iter().find_map(|lock| holder(files, lock)).map(|command| {
             incomplete(&format!("{command} is changing packages, and may restart what the join uses"))
                 .remedy("Upgrade the template rather than each clone (on Proxmox, ciupgrade=0), or set wait_for_cloud_init.")
         });
-        let pending = files.exists("/run/reboot-required").then(|| {
-            incomplete("an upgrade is waiting for a reboot")
-                .remedy("Upgrade the template, or")
-                .command("reboot")
-        });
-        Ok([failed, upgrading, pending].into_iter().flatten().map(Finding::warning).collect())
-    }
+    let pending = files.exists("/run/reboot-required").then(|| {
+        incomplete("an upgrade is waiting for a reboot").remedy("Upgrade the template, or").command("reboot")
+    });
+    Ok([failed, upgrading, pending].into_iter().flatten().map(Finding::warning).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     #[tokio::test]
     async fn a_failed_step_and_a_held_lock_are_named() {
@@ -67,7 +53,7 @@ mod tests {
             &format!("1: POSIX  ADVISORY  WRITE 42 {major:02x}:{minor:02x}:{} 0 EOF\n", lock.ino()),
         );
         scratch.write("/proc/42/comm", "apt-get\n");
-        let warnings = check("first boot", &Facts::sample(&scratch, Distribution::K3s, "")).await.warnings;
+        let warnings = check("first boot", &scratch.facts(K3s, "")).await.warnings;
         assert_eq!(
             (warnings[0].code, &warnings[0].evidence[0][..]),
             (Code::FirstBootIncomplete, "init: bootcmd failed")

@@ -1,19 +1,11 @@
 //! The kernel has the modules that containers and pod networks need.
 
-use async_trait::async_trait;
-
-use crate::changes::{Change, FileChange};
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
 use crate::host::programs::install_command;
-use crate::host::{FileView, PUBLIC};
 
 const PERSISTED: &str = "/etc/modules-load.d/joinagent.conf";
 /// k3s and RKE2 load these themselves; under kubeadm nothing does.
 const PRELOADED: [&str; 2] = ["overlay", "br_netfilter"];
-
-pub struct Modules;
 
 struct Kernel<'a> {
     files: &'a FileView,
@@ -56,70 +48,56 @@ impl Kernel<'_> {
     }
 }
 
-#[async_trait(?Send)]
-impl Check for Modules {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let kernel =
-            Kernel::of(&facts.files).ok_or(Trouble::Skipped("the kernel does not tell its release"))?;
-        let tunnel = if !facts.features.embeds_pod_network || facts.lifecycle.has_registered() {
-            None
-        } else {
-            facts.server().await.ok().and_then(|told| told.tunnel_module)
-        };
-        let mut findings = Vec::new();
-        for module in PRELOADED
-            .into_iter()
-            .chain(["nf_conntrack"])
-            .chain(tunnel)
-            .filter(|it| !kernel.is_loaded(it) && !kernel.offers(it))
-        {
-            let release = &kernel.release;
-            let fault =
-                Fault::new(
-                    Code::KernelModuleMissing,
-                    format!("the running kernel, {release}, has no module {module}"),
-                )
+pub async fn observe(facts: &Facts) -> Observation {
+    let kernel = Kernel::of(&facts.files).ok_or(Trouble::Skipped("the kernel does not tell its release"))?;
+    let tunnel = if !facts.features.embeds_pod_network || facts.lifecycle.has_registered() {
+        None
+    } else {
+        facts.server().await.ok().and_then(|told| told.tunnel_module)
+    };
+    let mut findings = Vec::new();
+    for module in PRELOADED
+        .into_iter()
+        .chain(["nf_conntrack"])
+        .chain(tunnel)
+        .filter(|it| !kernel.is_loaded(it) && !kernel.offers(it))
+    {
+        let release = &kernel.release;
+        let fault =
+            fault!(Code::KernelModuleMissing, "the running kernel, {release}, has no module {module}")
                 .evidence_lines(kernel.index.is_none().then(|| {
                     format!("/lib/modules/{release} is missing, as after an upgrade without a reboot")
                 }))
                 .remedy("Reboot if the kernel was upgraded, or install its modules; on Ubuntu")
                 .command(install_command(&facts.files, &format!("linux-modules-extra-{release}")));
-            // Other snapshotters and pod networks do without the rest, and a missing index proves nothing.
-            findings
-                .push(Finding::fault(fault).blocking_if(Some(module) == tunnel && kernel.index.is_some()));
-        }
-        let to_load = kernel.to_load();
-        let unloaded = |summary: String| {
-            Fault::new(Code::KernelModuleMissing, summary)
-                .remedy("Load them, and list them in /etc/modules-load.d")
-                .command("modprobe -a overlay br_netfilter")
-        };
-        if !facts.features.prepares_kernel && (!to_load.is_empty() || kernel.to_persist()) {
-            let offered: Vec<&str> = PRELOADED.into_iter().filter(|module| kernel.offers(module)).collect();
-            let list = FileChange::new(
-                PERSISTED,
-                format!("# Written by joinagent.\n{}\n", offered.join("\n")),
-                PUBLIC,
-            );
-            let changes =
-                [list.into()].into_iter().chain(to_load.iter().map(|it| Change::LoadModule(it.to_string())));
-            let finding = Finding::fault(unloaded(format!("not loaded: {}", to_load.join(", "))))
-                .blocking_if(!facts.lifecycle.has_registered())
-                .quiet_if(to_load.is_empty())
-                .set_up_by(format!("loaded {}, also for later boots", offered.join(", ")), changes.collect());
-            findings.push(finding.as_setup_if(!facts.lifecycle.is_member()));
-        }
-        Ok(findings)
+        // Other snapshotters and pod networks do without the rest, and a missing index proves nothing.
+        findings.push(Finding::fault(fault).blocking_if(Some(module) == tunnel && kernel.index.is_some()));
     }
+    let to_load = kernel.to_load();
+    let unloaded = |summary: String| {
+        Fault::new(Code::KernelModuleMissing, summary)
+            .remedy("Load them, and list them in /etc/modules-load.d")
+            .command("modprobe -a overlay br_netfilter")
+    };
+    if !facts.features.prepares_kernel && (!to_load.is_empty() || kernel.to_persist()) {
+        let offered: Vec<&str> = PRELOADED.into_iter().filter(|module| kernel.offers(module)).collect();
+        let list =
+            FileChange::new(PERSISTED, format!("# Written by joinagent.\n{}\n", offered.join("\n")), PUBLIC);
+        let changes =
+            [list.into()].into_iter().chain(to_load.iter().map(|it| Change::LoadModule(it.to_string())));
+        let finding = Finding::fault(unloaded(format!("not loaded: {}", to_load.join(", "))))
+            .blocking_if(!facts.lifecycle.has_registered())
+            .quiet_if(to_load.is_empty())
+            .set_up_by(format!("loaded {}, also for later boots", offered.join(", ")), changes.collect());
+        findings.push(finding.as_setup_if(!facts.lifecycle.is_member()));
+    }
+    Ok(findings)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{assert_repairs, seen};
-    use crate::config::Distribution;
-    use crate::distro::ServerFacts;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     fn stock_kernel() -> Scratch {
         let scratch = Scratch::new();
@@ -133,13 +111,7 @@ mod tests {
     #[tokio::test]
     async fn modules_are_loaded_and_listed() {
         let scratch = stock_kernel();
-        assert_repairs(
-            "modules",
-            Code::KernelModuleMissing,
-            &scratch,
-            &mut Facts::sample(&scratch, Distribution::Kubeadm, ""),
-        )
-        .await;
+        assert_repairs("modules", Code::KernelModuleMissing, &scratch, &mut scratch.facts(Kubeadm, "")).await;
         assert!(scratch.read(PERSISTED).ends_with("\noverlay\nbr_netfilter\n"));
     }
 
@@ -147,8 +119,8 @@ mod tests {
     async fn k3s_needs_only_its_tunnel_to_exist() {
         for (tunnel_module, faults) in [(None, vec![]), (Some("vxlan"), vec![Code::KernelModuleMissing])] {
             let scratch = stock_kernel();
-            let facts = Facts::sample(&scratch, Distribution::K3s, "")
-                .knowing(ServerFacts { tunnel_module, ..ServerFacts::default() });
+            let facts =
+                scratch.facts(K3s, "").knowing(ServerFacts { tunnel_module, ..ServerFacts::default() });
             assert_eq!(seen("modules", &facts).await, (faults, vec![]));
         }
     }

@@ -1,17 +1,10 @@
 //! The node's ports are free. Whoever holds one is named, and left alone.
 
-use async_trait::async_trait;
-
-use crate::checks::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::FileView;
+use crate::checks::prelude::*;
 
 const LISTENING: &str = "0A";
 /// The node becomes Ready without these.
 const AUXILIARY: [u16; 2] = [10010, 10256];
-
-pub struct Ports;
 
 /// Each listening port, with its socket as `/proc/PID/fd` shows it.
 fn listeners(files: &FileView) -> Vec<(u16, String)> {
@@ -36,52 +29,45 @@ fn owner(files: &FileView, socket: &str) -> Option<String> {
     files.list("/proc").into_iter().filter(|path| path.ends_with(|c: char| c.is_ascii_digit())).find(has_it)
 }
 
-#[async_trait(?Send)]
-impl Check for Ports {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let (files, unit) = (&facts.files, &facts.layout.unit);
-        // A node that runs has its ports, and finding their owners takes a walk through /proc.
-        if facts.lifecycle.has_registered() && facts.unit(unit).await.is_ok_and(|unit| unit.is_active()) {
-            return Ok(Vec::new());
-        }
-        let mut taken = listeners(files);
-        taken.retain(|(port, _)| facts.layout.ports.contains(port));
-        taken.sort();
-        taken.dedup_by_key(|(port, _)| *port);
-        let judge = |(port, socket): (u16, String)| {
-            let fault = |holder: &str| {
-                Fault::new(Code::PortInUse, format!("{holder} listens on port {port}, which the node needs"))
-            };
-            let Some(process) = owner(files, &socket) else {
-                return Some(Finding::warning(fault("some program")));
-            };
-            let cgroup = files.peek(&format!("{process}/cgroup")).unwrap_or_default();
-            let group = cgroup.lines().last().and_then(|line| line.rsplit('/').next()).unwrap_or_default();
-            let mut fault = fault(&files.peek(&format!("{process}/comm"))?)
-                .evidence(format!("it is process {} in {group}", process.trim_start_matches("/proc/")));
-            if group.ends_with(".service") {
-                fault = fault
-                    .remedy("If it is not needed on a worker")
-                    .command(format!("systemctl disable --now {group}"));
-            }
-            let is_the_nodes_own = cgroup.contains(&format!("/{unit}")) || cgroup.contains("kubepods");
-            (!is_the_nodes_own).then(|| Finding::fault(fault).blocking_if(!AUXILIARY.contains(&port)))
-        };
-        Ok(taken.into_iter().filter_map(judge).collect())
+pub async fn observe(facts: &Facts) -> Observation {
+    let (files, unit) = (&facts.files, &facts.layout.unit);
+    // A node that runs has its ports, and finding their owners takes a walk through /proc.
+    if facts.lifecycle.has_registered() && facts.unit(unit).await.is_ok_and(|unit| unit.is_active()) {
+        return Ok(Vec::new());
     }
+    let mut taken = listeners(files);
+    taken.retain(|(port, _)| facts.layout.ports.contains(port));
+    taken.sort();
+    taken.dedup_by_key(|(port, _)| *port);
+    let judge = |(port, socket): (u16, String)| {
+        let fault =
+            |holder: &str| fault!(Code::PortInUse, "{holder} listens on port {port}, which the node needs");
+        let Some(process) = owner(files, &socket) else {
+            return Some(Finding::warning(fault("some program")));
+        };
+        let cgroup = files.peek(&format!("{process}/cgroup")).unwrap_or_default();
+        let group = cgroup.lines().last().and_then(|line| line.rsplit('/').next()).unwrap_or_default();
+        let mut fault = fault(&files.peek(&format!("{process}/comm"))?)
+            .evidence(format!("it is process {} in {group}", process.trim_start_matches("/proc/")));
+        if group.ends_with(".service") {
+            fault = fault
+                .remedy("If it is not needed on a worker")
+                .command(format!("systemctl disable --now {group}"));
+        }
+        let is_the_nodes_own = cgroup.contains(&format!("/{unit}")) || cgroup.contains("kubepods");
+        (!is_the_nodes_own).then(|| Finding::fault(fault).blocking_if(!AUXILIARY.contains(&port)))
+    };
+    Ok(taken.into_iter().filter_map(judge).collect())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     #[tokio::test]
     async fn a_stranger_is_named_and_the_nodes_own_unit_is_not() {
         let scratch = Scratch::new();
-        let facts = Facts::sample(&scratch, Distribution::K3s, "");
+        let facts = scratch.facts(K3s, "");
         scratch.write(
             "/proc/net/tcp6",
             "sl local remote st\n0: 00000000:280A 00000000:0000 0A 0:0 0:0 0 0 0 777 1\n",

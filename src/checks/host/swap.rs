@@ -2,17 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use crate::changes::{Change, FileChange, Reader, is_masked};
-use crate::checks::finding::UNKNOWN_KUBELET;
+use crate::changes::is_masked;
 use crate::checks::kubelet_settings::environment_files;
-use crate::checks::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-
-use crate::host::{FileView, HostError};
+use crate::checks::prelude::*;
 
 const FSTAB: &str = "/etc/fstab";
 const ADMIN_UNITS: &str = "/etc/systemd/system";
@@ -20,8 +12,6 @@ const GPT_UNITS: &str = "/run/systemd/generator.late";
 /// Services that turn swap on themselves.
 const SERVICES: [&str; 4] =
     ["zramswap.service", "zram-config.service", "dphys-swapfile.service", "systemd-swap.service"];
-
-pub struct Swap;
 
 struct Area {
     path: String,
@@ -117,41 +107,37 @@ async fn flag_allows_swap(facts: &Facts) -> bool {
     is_passed_on || sources.iter().any(|text| text.contains("fail-swap-on=false"))
 }
 
-#[async_trait(?Send)]
-impl Check for Swap {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(json!(is_forbidden(facts).await?))
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(is_forbidden(facts).await?))
+}
+
+pub async fn observe(facts: &Facts) -> Observation {
+    let areas = areas(&facts.files)?;
+    if areas.is_empty() {
+        return Ok(Vec::new());
     }
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let areas = areas(&facts.files)?;
-        if areas.is_empty() {
-            return Ok(Vec::new());
+    let fault = Fault::new(Code::SwapEnabled, "swap is on, and the kubelet refuses to run with it")
+        .evidence_lines(areas.iter().map(|area| format!("{} is in use as swap", area.path)));
+    match is_forbidden(facts).await {
+        Some(true) => {}
+        Some(false) => return Ok(Vec::new()),
+        None => {
+            let outlook = "it is turned off once the server confirms that this cluster forbids it";
+            return Finding::warning(fault.evidence(outlook)).undecided(UNKNOWN_KUBELET).into();
         }
-
-        let fault = Fault::new(Code::SwapEnabled, "swap is on, and the kubelet refuses to run with it")
-            .evidence_lines(areas.iter().map(|area| format!("{} is in use as swap", area.path)));
-        match is_forbidden(facts).await {
-            Some(true) => {}
-            Some(false) => return Ok(Vec::new()),
-            None => {
-                let outlook = "it is turned off once the server confirms that this cluster forbids it";
-                return Ok(vec![Finding::warning(fault.evidence(outlook)).undecided(UNKNOWN_KUBELET)]);
-            }
-        }
-        let paths = Vec::from_iter(areas.iter().map(|area| area.path.clone()));
-        let summary = format!("turned off {}, also for later boots", paths.join(", "));
-        let changes =
-            disarm(facts).await?.into_iter().chain(paths.into_iter().map(Change::SwapOff)).collect();
-        let (used, available) =
-            (areas.iter().map(|area| area.used_kib).sum::<u64>(), available_kib(&facts.files));
-        Ok(vec![match used <= available / 2 {
-            true => Finding::fault(fault).repaired_by(summary, changes),
-            false => Finding::fault(fault.evidence(format!(
-                "turning it off could exhaust memory: {used} KiB swapped, {available} KiB available"
-            ))),
-        }])
     }
+    let paths = Vec::from_iter(areas.iter().map(|area| area.path.clone()));
+    let summary = format!("turned off {}, also for later boots", paths.join(", "));
+    let changes = disarm(facts).await?.into_iter().chain(paths.into_iter().map(Change::SwapOff)).collect();
+    let (used, available) =
+        (areas.iter().map(|area| area.used_kib).sum::<u64>(), available_kib(&facts.files));
+    Ok(vec![match used <= available / 2 {
+        true => Finding::fault(fault).repaired_by(summary, changes),
+        false => Finding::fault(fault.evidence(format!(
+            "turning it off could exhaust memory: {used} KiB swapped, {available} KiB available"
+        ))),
+    }])
 }
 
 #[cfg(test)]
@@ -159,10 +145,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::checks::testing::{assert_repairs, check, doctor};
-    use crate::config::Distribution;
-    use crate::distro::ServerFacts;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
     use crate::properties::{file_of, lines_but};
 
     fn swapping(used_kib: u64) -> Scratch {
@@ -185,7 +168,7 @@ mod tests {
         scratch.write("/run/systemd/generator.late/swap.target.wants/dev-vda2.swap", "");
         scratch.write("/etc/systemd/system/multi-user.target.wants/extra.swap", "");
         scratch.unit("zramswap.service", "active", "enabled");
-        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "").knowing(ServerFacts::sample());
+        let mut facts = scratch.facts(Kubeadm, "").knowing(ServerFacts::sample());
         assert_repairs("swap", Code::SwapEnabled, &scratch, &mut facts).await;
         assert_eq!(
             scratch.read(FSTAB),
@@ -205,11 +188,11 @@ mod tests {
             "cluster: {extra_config: {nodeRegistration: {kubeletExtraArgs: {fail-swap-on: false}}}}";
         let (idle, busy) = (swapping(0), swapping(900));
         for (facts, faults) in [
-            (Facts::sample(&idle, Distribution::K3s, ""), 0),
-            (Facts::sample(&idle, Distribution::Kubeadm, "").knowing(allowing), 0),
-            (Facts::sample(&idle, Distribution::Kubeadm, ""), 0),
-            (Facts::sample(&idle, Distribution::Kubeadm, by_flag).knowing(ServerFacts::sample()), 0),
-            (Facts::sample(&busy, Distribution::Kubeadm, "").knowing(ServerFacts::sample()), 1),
+            (idle.facts(K3s, ""), 0),
+            (idle.facts(Kubeadm, "").knowing(allowing), 0),
+            (idle.facts(Kubeadm, ""), 0),
+            (idle.facts(Kubeadm, by_flag).knowing(ServerFacts::sample()), 0),
+            (busy.facts(Kubeadm, "").knowing(ServerFacts::sample()), 1),
         ] {
             let report = check("swap", &facts).await;
             assert_eq!((report.faults.len(), report.repairs.len()), (faults, 0));
@@ -219,7 +202,7 @@ mod tests {
     #[tokio::test]
     async fn doctor_leaves_swap_alone_while_the_clusters_settings_are_not_known() {
         let scratch = swapping(0);
-        let sample = || Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let sample = || scratch.facts(Kubeadm, "");
         for facts in [
             sample().failing(Fault::new(Code::ServerUnreachable, "")),
             sample().knowing(ServerFacts::default()),

@@ -1,14 +1,6 @@
 //! Kernel settings that kubeadm, kube-proxy and a hardened kubelet insist on.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use crate::changes::{Change, FileChange};
-use crate::checks::finding::UNKNOWN_KUBELET;
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::PUBLIC;
+use crate::checks::prelude::*;
 
 /// Sorts after `99-sysctl.conf`, where hardening guides turn forwarding off.
 const PERSISTED: &str = "/etc/sysctl.d/99-zz-joinagent.conf";
@@ -23,92 +15,89 @@ const PROTECTED: [(&str, &str); 4] = [
     ("kernel/panic_on_oops", "1"),
 ];
 
-#[derive(PartialEq)]
-pub enum Sysctls {
-    Routing,
-    Protected,
-}
+/// Keys have slashes, which sysctl.d accepts too, since an interface's name may hold a dot.
+type Wanted = Vec<(String, &'static str)>;
 
 fn current(facts: &Facts, key: &str) -> Option<String> {
     facts.files.peek(&format!("/proc/sys/{key}"))
 }
 
-/// Keys have slashes, which sysctl.d accepts too, since an interface's name may hold a dot.
-async fn wanted(facts: &Facts, which: &Sysctls) -> Option<Vec<(String, &'static str)>> {
-    let mut wanted = Vec::new();
-    if *which == Sysctls::Routing && !facts.features.prepares_kernel {
-        wanted.extend(ROUTING.map(|key| (key.to_owned(), "1")));
-        let settings = &facts.settings;
-        if settings.node.ip.iter().any(|it| it.0.addr().is_ipv6())
-            || settings.cluster.server.as_ref().is_some_and(|it| it.host.contains(':'))
-        {
-            // A forwarding interface drops the default route that it learnt, unless it is told not to.
-            let interfaces = facts.files.list("/proc/sys/net/ipv6/conf").into_iter();
-            let keys = interfaces.map(|dir| format!("{}/accept_ra", dir.trim_start_matches("/proc/sys/")));
-            let is_listening = |key: &String| current(facts, key).is_some_and(|value| value != "0");
-            let has_device = |key: &String| {
-                key.split('/')
-                    .nth(3)
-                    .is_some_and(|name| facts.files.exists(&format!("/sys/class/net/{name}/device")))
-            };
-            wanted.extend(keys.filter(|key| is_listening(key) && has_device(key)).map(|key| (key, "2")));
-            wanted.extend(["all", "default"].map(|scope| (format!("net/ipv6/conf/{scope}/forwarding"), "1")));
+fn for_routing(facts: &Facts) -> Wanted {
+    let (Facts { files, settings, .. }, mut wanted) =
+        (facts, Vec::from(ROUTING.map(|key| (key.to_owned(), "1"))));
+    let has_ipv6_server = settings.cluster.server.as_ref().is_some_and(|it| it.host.contains(':'));
+    if has_ipv6_server || settings.node.ip.iter().any(|it| it.0.addr().is_ipv6()) {
+        // A forwarding interface drops the default route that it learnt, unless it is told not to.
+        for name in files.list("/proc/sys/net/ipv6/conf").iter().filter_map(|dir| dir.rsplit('/').next()) {
+            let key = format!("net/ipv6/conf/{name}/accept_ra");
+            let is_listening = current(facts, &key).is_some_and(|value| value != "0");
+            wanted.extend(
+                (is_listening && files.exists(&format!("/sys/class/net/{name}/device")))
+                    .then_some((key, "2")),
+            );
         }
-    }
-    if *which == Sysctls::Protected && facts.kubelet_setting("protectKernelDefaults").await? == true {
-        wanted.extend(PROTECTED.map(|(key, value)| (key.to_owned(), value)));
+        wanted.extend(["all", "default"].map(|scope| (format!("net/ipv6/conf/{scope}/forwarding"), "1")));
     }
     // An absent key belongs to a module, and is that check's to name.
-    let has_bridge = facts.files.exists("/sys/module/br_netfilter");
+    let has_bridge = files.exists("/sys/module/br_netfilter");
     wanted.retain(|(key, _)| current(facts, key).is_some() || (has_bridge && key.contains("bridge")));
-    Some(wanted)
+    if facts.features.prepares_kernel { Vec::new() } else { wanted }
 }
 
-#[async_trait(?Send)]
-impl Check for Sysctls {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(json!(wanted(facts, self).await?))
-    }
+async fn for_kubelet(facts: &Facts) -> Option<Wanted> {
+    let is_protected = facts.kubelet_setting("protectKernelDefaults").await? == true;
+    let present = PROTECTED.into_iter().filter(|(key, _)| is_protected && current(facts, key).is_some());
+    Some(present.map(|(key, value)| (key.to_owned(), value)).collect())
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let wanted = wanted(facts, self).await.ok_or(Trouble::Undecided(UNKNOWN_KUBELET))?;
-        let wrong = Vec::from_iter(
-            wanted.iter().filter(|(key, value)| current(facts, key).is_some_and(|it| it != *value)),
-        );
-        let path = if *self == Sysctls::Routing { PERSISTED } else { PERSISTED_FOR_KUBELET };
-        let saved = facts.files.read(path)?.unwrap_or_default();
-        let lines = Vec::from_iter(wanted.iter().map(|(key, value)| format!("{key} = {value}\n")));
-        if wrong.is_empty() && lines.iter().all(|line| saved.contains(line)) {
-            return Ok(Vec::new());
-        }
-        let shown =
-            Vec::from_iter(wrong.iter().map(|(key, value)| format!("{}={value}", key.replace('/', "."))));
-        let fault = Fault::new(Code::SysctlUnset, format!("not set: {}", shown.join(", ")))
-            .remedy("Set them, and keep them in /etc/sysctl.d")
-            .command(format!("sysctl -w {}", shown.join(" ")));
-        let file = FileChange::new(path, format!("# Written by joinagent.\n{}", lines.concat()), PUBLIC);
-        let settings =
-            wrong.iter().map(|(key, value)| Change::Sysctl { key: key.clone(), value: value.to_string() });
-        let mut names: Vec<&str> = wanted.iter().filter_map(|(key, _)| key.rsplit('/').next()).collect();
-        names.dedup();
-        // Some pod networks need no bridge settings, and a running node shows that.
-        let finding = Finding::fault(fault)
-            .blocking_if(!facts.lifecycle.has_registered() || shown.iter().any(|it| it.contains("forward")))
-            .quiet_if(wrong.is_empty())
-            .set_up_by(
-                format!("set {}, also for later boots", names.join(", ")),
-                [file.into()].into_iter().chain(settings).collect(),
-            );
-        Ok(vec![finding.as_setup_if(!facts.lifecycle.is_member())])
+pub async fn routing_inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(for_routing(facts)))
+}
+
+pub async fn routing(facts: &Facts) -> Observation {
+    judge(facts, PERSISTED, &for_routing(facts))
+}
+
+pub async fn protected_inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(for_kubelet(facts).await?))
+}
+
+pub async fn protected(facts: &Facts) -> Observation {
+    judge(facts, PERSISTED_FOR_KUBELET, &for_kubelet(facts).await.ok_or(Trouble::Undecided(UNKNOWN_KUBELET))?)
+}
+
+fn judge(facts: &Facts, path: &str, wanted: &Wanted) -> Observation {
+    let is_wrong = |(key, value): &&(String, &str)| current(facts, key).is_some_and(|it| it != *value);
+    let wrong = Vec::from_iter(wanted.iter().filter(is_wrong));
+    let saved = facts.files.read(path)?.unwrap_or_default();
+    let lines = Vec::from_iter(wanted.iter().map(|(key, value)| format!("{key} = {value}\n")));
+    if wrong.is_empty() && lines.iter().all(|line| saved.contains(line)) {
+        return Ok(Vec::new());
     }
+    let shown = Vec::from_iter(wrong.iter().map(|(key, value)| format!("{}={value}", key.replace('/', "."))));
+    let fault = fault!(Code::SysctlUnset, "not set: {}", shown.join(", "))
+        .remedy("Set them, and keep them in /etc/sysctl.d")
+        .command(format!("sysctl -w {}", shown.join(" ")));
+    let file = FileChange::new(path, format!("# Written by joinagent.\n{}", lines.concat()), PUBLIC);
+    let settings =
+        wrong.iter().map(|(key, value)| Change::Sysctl { key: key.clone(), value: value.to_string() });
+    let mut names: Vec<&str> = wanted.iter().filter_map(|(key, _)| key.rsplit('/').next()).collect();
+    names.dedup();
+    // Some pod networks need no bridge settings, and a running node shows that.
+    let finding = Finding::fault(fault)
+        .blocking_if(!facts.lifecycle.has_registered() || shown.iter().any(|it| it.contains("forward")))
+        .quiet_if(wrong.is_empty())
+        .set_up_by(
+            format!("set {}, also for later boots", names.join(", ")),
+            [file.into()].into_iter().chain(settings).collect(),
+        );
+    finding.as_setup_if(!facts.lifecycle.is_member()).into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::assert_repairs;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     async fn persisted(distribution: Distribution, config: &str) -> String {
         let scratch = Scratch::new();
@@ -122,20 +111,16 @@ mod tests {
         } else {
             ("sysctls", PERSISTED)
         };
-        assert_repairs(name, Code::SysctlUnset, &scratch, &mut Facts::sample(&scratch, distribution, config))
-            .await;
+        assert_repairs(name, Code::SysctlUnset, &scratch, &mut scratch.facts(distribution, config)).await;
         scratch.read(path).lines().skip(1).collect::<Vec<_>>().join("; ")
     }
 
     #[tokio::test]
     async fn only_what_this_node_needs_is_set() {
-        assert_eq!(persisted(Distribution::Kubeadm, "").await, "net/ipv4/ip_forward = 1");
+        assert_eq!(persisted(Kubeadm, "").await, "net/ipv4/ip_forward = 1");
+        assert_eq!(persisted(Rke2, "cluster: {extra_config: {profile: cis}}").await, "kernel/panic = 10");
         assert_eq!(
-            persisted(Distribution::Rke2, "cluster: {extra_config: {profile: cis}}").await,
-            "kernel/panic = 10"
-        );
-        assert_eq!(
-            persisted(Distribution::Kubeadm, "node: {ip: '2001:db8::/64'}").await,
+            persisted(Kubeadm, "node: {ip: '2001:db8::/64'}").await,
             "net/ipv4/ip_forward = 1; net/ipv6/conf/eth0/accept_ra = 2; net/ipv6/conf/all/forwarding = 1"
         );
     }

@@ -1,14 +1,8 @@
 //! The machine has an address, and has the one that the node is to use.
 
-use async_trait::async_trait;
-
-use crate::checks::{Check, Finding, Observation};
+use crate::checks::prelude::*;
 use crate::config::AddressChoice;
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
 use crate::host::network::View;
-
-pub struct Addresses;
 
 fn judge(choice: &AddressChoice, view: &View) -> Option<Fault> {
     if view.address_in(choice.0).is_some() {
@@ -21,50 +15,44 @@ fn judge(choice: &AddressChoice, view: &View) -> Option<Fault> {
         .find(|own| choice.is_exact() && own.contains(&choice.0));
     Some(match neighbour {
         // The NIC is there, so no waiting will bring the address.
-        Some(own) => Fault::new(
+        Some(own) => fault!(
             Code::NodeIpWrong,
-            format!("node.ip is {choice}, but this machine's address in that subnet is {}", own.addr()),
+            "node.ip is {choice}, but this machine's address in that subnet is {}",
+            own.addr()
         )
         .remedy("In a template, name the subnet and not one address")
         .command(format!("echo 'node: {{ip: {}}}' > /etc/joinagent/config.d/ip.yaml", own.trunc())),
-        None => Fault::new(
-            Code::InterfaceMissing,
-            format!("no interface has an address in {choice}, which node.ip asks for"),
-        ),
+        None => {
+            fault!(Code::InterfaceMissing, "no interface has an address in {choice}, which node.ip asks for")
+        }
     })
 }
 
-#[async_trait(?Send)]
-impl Check for Addresses {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let view = facts.network().await?;
-        let mut faults: Vec<Fault> =
-            facts.settings.node.ip.iter().filter_map(|choice| judge(choice, &view)).collect();
-        if let Some(name) = facts.agent_setting("flannel-iface").as_str()
-            && view.link_named(name).is_none_or(|link| link.addresses.is_empty())
-        {
-            faults.push(Fault::new(
-                Code::InterfaceMissing,
-                format!("flannel-iface is {name}, which is absent or has no address"),
-            ));
-        }
-        if faults.is_empty() && view.links.iter().all(|link| link.addresses.is_empty()) {
-            faults.push(
-                Fault::new(Code::InterfaceMissing, "no interface has an address")
-                    .remedy("Check the VM's NIC and its DHCP or static address")
-                    .command("ip -brief address"),
-            );
-        }
-        Ok(faults.into_iter().map(|fault| Finding::fault(fault.evidence_lines(view.describe()))).collect())
+pub async fn observe(facts: &Facts) -> Observation {
+    let view = facts.network().await?;
+    let mut faults: Vec<Fault> =
+        facts.settings.node.ip.iter().filter_map(|choice| judge(choice, &view)).collect();
+    if let Some(name) = facts.agent_setting("flannel-iface").as_str()
+        && view.link_named(name).is_none_or(|link| link.addresses.is_empty())
+    {
+        faults.push(fault!(
+            Code::InterfaceMissing,
+            "flannel-iface is {name}, which is absent or has no address"
+        ));
     }
+    if faults.is_empty() && view.links.iter().all(|link| link.addresses.is_empty()) {
+        faults.push(
+            Fault::new(Code::InterfaceMissing, "no interface has an address")
+                .remedy("Check the VM's NIC and its DHCP or static address")
+                .command("ip -brief address"),
+        );
+    }
+    Ok(faults.into_iter().map(|fault| Finding::fault(fault.evidence_lines(view.describe()))).collect())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::checks::testing::seen;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     #[tokio::test]
     async fn a_missing_nic_is_told_from_a_wrong_address() {
@@ -77,11 +65,7 @@ mod tests {
             ("node: {ip: [192.0.2.0/24, '2001:db8::/64']}", vec![Code::InterfaceMissing]),
             ("cluster: {extra_config: {flannel-iface: eth1}}", vec![Code::InterfaceMissing]),
         ] {
-            assert_eq!(
-                seen("addresses", &Facts::sample(&scratch, Distribution::K3s, config)).await.0,
-                expected,
-                "{config}"
-            );
+            assert_eq!(seen("addresses", &scratch.facts(K3s, config)).await.0, expected, "{config}");
         }
     }
 }

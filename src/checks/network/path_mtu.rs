@@ -10,22 +10,14 @@ use futures_util::future::join_all;
 use nix::sys::socket::{setsockopt, sockopt::TcpMaxSeg};
 use tokio::net::TcpSocket;
 
-use async_trait::async_trait;
-
 use super::route::network_file;
-use crate::changes::{Change, FileChange};
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::PUBLIC;
+use crate::checks::prelude::*;
 use crate::host::network::Link;
 use crate::kube;
 
 /// What tunnels and clouds commonly leave, largest first.
 const SIZES: [u32; 7] = [1492, 1450, 1420, 1400, 1380, 1350, 1280];
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
-
-pub struct PathMtu;
 
 /// `None` if even the connection fails; else the local address and whether the handshake ended.
 async fn handshake(server: SocketAddr, mtu: Option<u32>) -> Option<(SocketAddr, bool)> {
@@ -57,41 +49,35 @@ async fn black_hole(facts: &Facts) -> Option<(Link, u32)> {
     Some((link, largest))
 }
 
-#[async_trait(?Send)]
-impl Check for PathMtu {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if facts.lifecycle.has_registered() || !facts.settings.names_a_cluster() {
-            return Err(Trouble::Skipped("it applies only before the join, with a server configured"));
-        }
-        let Some((link, largest)) = black_hole(facts).await else { return Ok(Vec::new()) };
-        let Link { name, mtu, .. } = &link;
-        let fault = Fault::new(
-            Code::MtuBlackhole,
-            format!("packets of {mtu} bytes from the server are lost, and {largest} bytes pass"),
-        )
-        .evidence(format!("a TLS handshake over {name} stalls, and completes with smaller segments"))
-        .remedy("Lower the MTU, lastingly in the network's configuration, or now")
-        .command(format!("ip link set dev {name} mtu {largest}"));
-        let setting = format!("# Written by joinagent.\n[Link]\nMTUBytes={largest}\n\n[DHCPv4]\nUseMTU=no\n");
-        let drop_in = network_file(&facts.files, &link).map(|name| {
-            FileChange::new(format!("/etc/systemd/network/{name}.d/50-joinagent-mtu.conf"), setting, PUBLIC)
-        });
-        let lasts = if drop_in.is_some() { "also for later boots" } else { "until the next boot" };
-        let summary = format!("lowered the MTU of {name} to {largest}, {lasts}");
-        Ok(vec![
-            Finding::fault(fault)
-                .repaired_by(summary, vec![Change::Mtu { link, mtu: largest }])
-                .after(drop_in.map(Change::from)),
-        ])
+pub async fn observe(facts: &Facts) -> Observation {
+    if facts.lifecycle.has_registered() || !facts.settings.names_a_cluster() {
+        return Err(Trouble::Skipped("it applies only before the join, with a server configured"));
     }
+    let Some((link, largest)) = black_hole(facts).await else { return Ok(Vec::new()) };
+    let Link { name, mtu, .. } = &link;
+    let fault = fault!(
+        Code::MtuBlackhole,
+        "packets of {mtu} bytes from the server are lost, and {largest} bytes pass"
+    )
+    .evidence(format!("a TLS handshake over {name} stalls, and completes with smaller segments"))
+    .remedy("Lower the MTU, lastingly in the network's configuration, or now")
+    .command(format!("ip link set dev {name} mtu {largest}"));
+    let setting = format!("# Written by joinagent.\n[Link]\nMTUBytes={largest}\n\n[DHCPv4]\nUseMTU=no\n");
+    let drop_in = network_file(&facts.files, &link).map(|name| {
+        FileChange::new(format!("/etc/systemd/network/{name}.d/50-joinagent-mtu.conf"), setting, PUBLIC)
+    });
+    let lasts = if drop_in.is_some() { "also for later boots" } else { "until the next boot" };
+    let summary = format!("lowered the MTU of {name} to {largest}, {lasts}");
+    Finding::fault(fault)
+        .repaired_by(summary, vec![Change::Mtu { link, mtu: largest }])
+        .after(drop_in.map(Change::from))
+        .into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::assert_repairs;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     /// The server plays the black hole: it stalls whoever offers large segments.
     #[tokio::test]
@@ -111,7 +97,7 @@ mod tests {
             }
         });
         let timed_out = Fault::new(Code::ServerUnreachable, "").evidence(kube::KubeError::TimedOut);
-        let mut facts = Facts::sample(&scratch, Distribution::K3s, &config).failing(timed_out);
+        let mut facts = scratch.facts(K3s, &config).failing(timed_out);
         assert_repairs("path MTU", Code::MtuBlackhole, &scratch, &mut facts).await;
         assert_eq!(scratch.requests(), ["mtu 1400 on 2"]);
     }

@@ -5,12 +5,10 @@
 
 use std::net::IpAddr;
 
-use crate::changes::{Change, FileChange, Reader};
-use crate::facts::Facts;
+use crate::checks::prelude::*;
 use crate::host::dns::{
     Answer, MOST_SERVERS, RESOLV_CONF, RESOLVED_UPSTREAM, directive, server_lines, servers_in,
 };
-use crate::host::{FileView, HostError, PUBLIC};
 
 const HOSTS: &str = "/etc/hosts";
 const MARK: &str = "# joinagent";

@@ -2,19 +2,13 @@
 
 use std::net::IpAddr;
 
-use async_trait::async_trait;
 use futures_util::future::join_all;
-use serde_json::{Value, json};
 
 use super::resolver_fallback::{self, site_servers};
+use crate::checks::prelude::*;
 use crate::checks::runtime::proxy::exempts;
-use crate::checks::{Check, Finding, Observation, Trouble};
 use crate::config::{Server, WebUrl};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
 use crate::host::dns::{Answer, Unresolved};
-
-pub struct Resolvers;
 
 /// `is_joining` adds those that only a join needs.
 fn needed_names(facts: &Facts, is_joining: bool) -> Vec<String> {
@@ -78,8 +72,7 @@ async fn judge(facts: &Facts, failure: Unresolved) -> Result<Finding, Trouble> {
         name.ends_with(".local")
             .then(|| "a .local name is meant for mDNS, which Kubernetes does not use".to_owned()),
     );
-    let mut fault =
-        Fault::new(Code::DnsUnresolved, format!("{name} does not resolve")).evidence_lines(evidence);
+    let mut fault = fault!(Code::DnsUnresolved, "{name} does not resolve").evidence_lines(evidence);
     if configured.is_empty() {
         fault = fault
             .remedy("Correct the name, or name a server that knows it")
@@ -108,24 +101,19 @@ async fn standing(facts: &Facts, name: &str) -> Option<(bool, bool, bool)> {
         .then(|| (is_silent(&site), resolving(&site).0.is_empty(), has_moved))
 }
 
-#[async_trait(?Send)]
-impl Check for Resolvers {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        let (names, fallback) = (needed_names(facts, true), &facts.settings.network.fallback_dns);
-        if fallback.is_empty() {
-            return Some(Value::Null);
-        }
-        let standings: Option<Vec<_>> =
-            join_all(names.iter().map(|name| standing(facts, name))).await.into_iter().collect();
-        Some(json!([fallback, names, standings?]))
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    let (names, fallback) = (needed_names(facts, true), &facts.settings.network.fallback_dns);
+    if fallback.is_empty() {
+        return Some(Value::Null);
     }
+    let standings: Option<Vec<_>> =
+        join_all(names.iter().map(|name| standing(facts, name))).await.into_iter().collect();
+    Some(json!([fallback, names, standings?]))
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let names = needed_names(facts, !facts.lifecycle.has_started());
-        let failures = join_all(names.iter().map(|name| facts.dns.resolve(name)))
-            .await
-            .into_iter()
-            .filter_map(Result::err);
-        join_all(failures.map(|failure| judge(facts, failure))).await.into_iter().collect()
-    }
+pub async fn observe(facts: &Facts) -> Observation {
+    let names = needed_names(facts, !facts.lifecycle.has_started());
+    let failures =
+        join_all(names.iter().map(|name| facts.dns.resolve(name))).await.into_iter().filter_map(Result::err);
+    join_all(failures.map(|failure| judge(facts, failure))).await.into_iter().collect()
 }

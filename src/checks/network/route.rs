@@ -2,17 +2,8 @@
 
 use std::net::IpAddr;
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use crate::changes::{Change, FileChange, Reader};
-use crate::checks::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
 use crate::host::network::{Link, OUR_ROUTE_METRIC, View};
-use crate::host::{FileView, PUBLIC};
-
-pub struct DefaultRoute;
 
 /// The link whose subnet holds the gateway; else the node's; else the only one that could be meant.
 fn link_for<'a>(facts: &Facts, gateway: IpAddr, view: &'a View) -> Option<&'a Link> {
@@ -62,55 +53,50 @@ fn lasting(facts: &Facts, gateway: IpAddr, link: &Link, view: &View) -> Option<F
     Some(FileChange::new(format!("{dir}/50-joinagent-route"), script, 0o755))
 }
 
-#[async_trait(?Send)]
-impl Check for DefaultRoute {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(json!(facts.settings.network.gateway))
-    }
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(facts.settings.network.gateway))
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let (view, gateway) = (facts.network().await?, facts.settings.network.gateway);
-        let of_family =
-            view.default_routes.iter().filter(|route| gateway.is_none_or(|it| it.is_ipv4() == route.is_ipv4));
-        let (ours, others): (Vec<_>, Vec<_>) =
-            of_family.partition(|route| gateway.is_some() && route.ours_via == gateway);
-        if !others.is_empty() {
-            return Ok(Vec::new());
-        }
-        let fault = Fault::new(Code::NoDefaultRoute, "the machine has no default route")
-            .evidence_lines(view.describe());
-        let finding = match gateway.map(|gateway| (gateway, link_for(facts, gateway, &view))) {
-            Some((gateway, Some(link))) => {
-                let file = lasting(facts, gateway, link, &view);
-                let until = if file.is_some() { "" } else { "; joinagent adds it again at each boot" };
-                let summary = format!("added a default route via {gateway} on {}{until}", link.name);
-                // The route comes first, or the network manager would race for it.
-                let route = ours.is_empty().then(|| Change::Route { gateway, link: link.clone() });
-                Finding::fault(fault)
-                    .repaired_by(summary, Vec::from_iter(file.map(Change::from)))
-                    .after(route)
-            }
-            Some((gateway, None)) => Finding::fault(fault.evidence(format!(
-                "no interface clearly leads to the gateway {gateway}; node.ip can name one"
-            ))),
-            None => Finding::fault(
-                fault
-                    .remedy("Have DHCP offer a router, or name the gateway")
-                    .command("echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/gateway.yaml"),
-            ),
-        };
-        // A kubelet that is told its address needs no route to guess it from.
-        let blocks = facts.features.embeds_pod_network || facts.settings.node.ip.is_empty();
-        Ok(vec![finding.blocking_if(blocks).quiet_if(!ours.is_empty())])
+pub async fn observe(facts: &Facts) -> Observation {
+    let (view, gateway) = (facts.network().await?, facts.settings.network.gateway);
+    let of_family =
+        view.default_routes.iter().filter(|route| gateway.is_none_or(|it| it.is_ipv4() == route.is_ipv4));
+    let (ours, others): (Vec<_>, Vec<_>) =
+        of_family.partition(|route| gateway.is_some() && route.ours_via == gateway);
+    if !others.is_empty() {
+        return Ok(Vec::new());
     }
+    let fault =
+        Fault::new(Code::NoDefaultRoute, "the machine has no default route").evidence_lines(view.describe());
+    let finding = match gateway.map(|gateway| (gateway, link_for(facts, gateway, &view))) {
+        Some((gateway, Some(link))) => {
+            let file = lasting(facts, gateway, link, &view);
+            let until = if file.is_some() { "" } else { "; joinagent adds it again at each boot" };
+            let summary = format!("added a default route via {gateway} on {}{until}", link.name);
+            // The route comes first, or the network manager would race for it.
+            let route = ours.is_empty().then(|| Change::Route { gateway, link: link.clone() });
+            Finding::fault(fault).repaired_by(summary, Vec::from_iter(file.map(Change::from))).after(route)
+        }
+        Some((gateway, None)) => {
+            Finding::fault(fault.evidence(format!(
+                "no interface clearly leads to the gateway {gateway}; node.ip can name one"
+            )))
+        }
+        None => Finding::fault(
+            fault
+                .remedy("Have DHCP offer a router, or name the gateway")
+                .command("echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/gateway.yaml"),
+        ),
+    };
+    // A kubelet that is told its address needs no route to guess it from.
+    let blocks = facts.features.embeds_pod_network || facts.settings.node.ip.is_empty();
+    finding.blocking_if(blocks).quiet_if(!ours.is_empty()).into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{assert_repairs, check};
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     fn without_route() -> Scratch {
         let scratch = Scratch::new();
@@ -126,7 +112,7 @@ mod tests {
             "/run/systemd/netif/links/2",
             "NETWORK_FILE=/run/systemd/network/10-netplan-eth0.network\n",
         );
-        let mut facts = Facts::sample(&scratch, Distribution::K3s, "network: {gateway: 198.51.100.1}");
+        let mut facts = scratch.facts(K3s, "network: {gateway: 198.51.100.1}");
         assert_repairs("route", Code::NoDefaultRoute, &scratch, &mut facts).await;
         assert_eq!(scratch.requests(), ["route via 198.51.100.1 on eth0", "reload networkd"]);
         assert!(
@@ -148,7 +134,7 @@ mod tests {
         };
         scratch.fake.view.borrow_mut().links.push(eth1);
         for config in ["", "network: {gateway: 198.51.100.1}"] {
-            let report = check("route", &Facts::sample(&scratch, Distribution::K3s, config)).await;
+            let report = check("route", &scratch.facts(K3s, config)).await;
             assert_eq!((report.faults[0].code, scratch.requests().len()), (Code::NoDefaultRoute, 0));
         }
     }

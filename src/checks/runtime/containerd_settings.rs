@@ -1,21 +1,12 @@
 //! containerd's settings suit the kubelet.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use crate::changes::FileChange;
-use crate::checks::finding::UNKNOWN_KUBELET;
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
 use crate::runtime::config::{self, Config, MAIN_FILE, Part};
 use crate::runtime::{cni_plugins, uses_containerd};
 
 const RUNC: &str = "io.containerd.runc.v2";
 /// Where CNI add-ons install. Debian's containerd looks elsewhere.
 const USUAL_CNI_DIR: &str = "/opt/cni/bin";
-
-pub struct Containerd;
 
 fn runtime_name(config: &Config) -> String {
     Some(config.text(Part::Runtime, &["containerd", "default_runtime_name"]))
@@ -62,9 +53,11 @@ async fn cgroup_driver(facts: &Facts, config: &Config) -> Result<Option<Finding>
         return Ok(Some(unknown.quiet_if(true).undecided(UNKNOWN_KUBELET)));
     };
     let driver = |is_systemd| if is_systemd { "systemd" } else { "cgroupfs" };
-    let fault = Fault::new(
+    let fault = fault!(
         Code::CgroupDriverMismatch,
-        format!("containerd uses the {} cgroup driver, and the kubelet {}", driver(has), driver(wants)),
+        "containerd uses the {} cgroup driver, and the kubelet {}",
+        driver(has),
+        driver(wants)
     )
     .remedy(format!("Set SystemdCgroup = {wants} for {name} in {MAIN_FILE}, then"))
     .command("systemctl restart containerd");
@@ -121,33 +114,30 @@ fn cni_directory(facts: &Facts, config: &Config) -> Option<Finding> {
     Some(Finding::warning(fault).set_up_by(summary, Vec::from_iter(edit.map(Into::into))))
 }
 
-#[async_trait(?Send)]
-impl Check for Containerd {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(if uses_containerd(facts) { json!(wants_systemd(facts).await?) } else { Value::Null })
-    }
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    Some(if uses_containerd(facts) { json!(wants_systemd(facts).await?) } else { Value::Null })
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if !uses_containerd(facts) {
-            return Err(Trouble::Skipped("the node does not use the machine's own containerd"));
-        }
-        let config = match Config::load(facts).await {
-            Ok(config) => config,
-            Err(broken) if broken.fault.code != Code::RuntimeConfigInvalid => {
-                return Err(broken.fault.into());
-            }
-            Err(broken) => return Ok(vec![rebuilt(facts, &broken.path, broken.fault)]),
-        };
-        if let Some(source) = config.disabling_cri() {
-            let summary =
-                format!("{} disables containerd's CRI plugin, as Docker's package does", config.path(source));
-            let finding = Finding::fault(Fault::new(Code::CriDisabled, summary));
-            return Ok(vec![
-                finding.repaired_by("enabled containerd's CRI plugin", vec![config.with_cri(source).into()]),
-            ]);
-        }
-        Ok(cgroup_driver(facts, &config).await?.into_iter().chain(cni_directory(facts, &config)).collect())
+pub async fn observe(facts: &Facts) -> Observation {
+    if !uses_containerd(facts) {
+        return Err(Trouble::Skipped("the node does not use the machine's own containerd"));
     }
+    let config = match Config::load(facts).await {
+        Ok(config) => config,
+        Err(broken) if broken.fault.code != Code::RuntimeConfigInvalid => {
+            return Err(broken.fault.into());
+        }
+        Err(broken) => return Ok(vec![rebuilt(facts, &broken.path, broken.fault)]),
+    };
+    if let Some(source) = config.disabling_cri() {
+        let summary =
+            format!("{} disables containerd's CRI plugin, as Docker's package does", config.path(source));
+        let finding = Finding::fault(Fault::new(Code::CriDisabled, summary));
+        return finding
+            .repaired_by("enabled containerd's CRI plugin", vec![config.with_cri(source).into()])
+            .into();
+    }
+    Ok(cgroup_driver(facts, &config).await?.into_iter().chain(cni_directory(facts, &config)).collect())
 }
 
 /// Starts again from containerd's defaults; the other repairs then add what the kubelet needs.

@@ -1,59 +1,42 @@
 //! containerd has noticed the pod network's configuration. Asked only of a new Node that stalls.
 
-use async_trait::async_trait;
-
-use crate::changes::{Change, FileChange};
-use crate::checks::{Check, Finding, Observation};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::PRIVATE;
+use crate::checks::prelude::*;
 use crate::lifecycle::readiness::READY_GRACE;
-use crate::runtime::cni_plugins;
-use crate::runtime::{CONTAINERD, uses_containerd};
+use crate::runtime::{CONTAINERD, cni_plugins, uses_containerd};
 use crate::state::notes::RESTARTED_FOR_CNI;
 
 const CONF_DIR: &str = "/etc/cni/net.d";
 
-pub struct PodNetwork;
+pub async fn observe(facts: &Facts) -> Observation {
+    let files = &facts.files;
 
-#[async_trait(?Send)]
-impl Check for PodNetwork {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let files = &facts.files;
-
-        // The Node's status lags behind a network that has only just been set up.
-        let changed = files.locate(CONF_DIR).metadata().and_then(|dir| dir.modified());
-        let has_settled = changed.is_ok_and(|when| when.elapsed().is_ok_and(|age| age >= READY_GRACE));
-        let is_overlooked = has_settled
-            && uses_containerd(facts)
-            && cni_plugins(files, CONF_DIR).is_some()
-            && !files.exists(RESTARTED_FOR_CNI);
-        let fault =
-            Fault::new(Code::CniNotReady, format!("containerd has not taken up the network in {CONF_DIR}"))
-                .remedy("Restart it")
-                .command("systemctl restart containerd");
-        let changes = vec![
-            FileChange::new(RESTARTED_FOR_CNI, "", PRIVATE).into(),
-            Change::Restart(CONTAINERD.to_owned()),
-        ];
-        let summary = format!("restarted containerd once, to have it read {CONF_DIR}");
-        Ok(Vec::from_iter(is_overlooked.then(|| Finding::warning(fault).repaired_by(summary, changes))))
-    }
+    // The Node's status lags behind a network that has only just been set up.
+    let changed = files.locate(CONF_DIR).metadata().and_then(|dir| dir.modified());
+    let has_settled = changed.is_ok_and(|when| when.elapsed().is_ok_and(|age| age >= READY_GRACE));
+    let is_overlooked = has_settled
+        && uses_containerd(facts)
+        && cni_plugins(files, CONF_DIR).is_some()
+        && !files.exists(RESTARTED_FOR_CNI);
+    let fault = fault!(Code::CniNotReady, "containerd has not taken up the network in {CONF_DIR}")
+        .remedy("Restart it")
+        .command("systemctl restart containerd");
+    let changes =
+        vec![FileChange::new(RESTARTED_FOR_CNI, "", PRIVATE).into(), Change::Restart(CONTAINERD.to_owned())];
+    let summary = format!("restarted containerd once, to have it read {CONF_DIR}");
+    Ok(Vec::from_iter(is_overlooked.then(|| Finding::warning(fault).repaired_by(summary, changes))))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     #[tokio::test]
     async fn one_restart_and_only_with_a_valid_configuration() {
         let scratch = Scratch::new();
         scratch.program("containerd", "");
-        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
-        facts.lifecycle = crate::lifecycle::Lifecycle::Registered { is_edited: false };
+        let mut facts = scratch.facts(Kubeadm, "");
+        facts.lifecycle = Lifecycle::Registered { is_edited: false };
         scratch.write("/etc/cni/net.d/10-a.conflist", "{\"plugins\": [");
         assert!(check("pod network", &facts).await.repairs.is_empty());
         scratch.write("/etc/cni/net.d/10-a.conflist", r#"{"plugins": [{"type": "bridge"}]}"#);

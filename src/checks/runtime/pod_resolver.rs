@@ -2,21 +2,11 @@
 
 use std::net::IpAddr;
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use crate::changes::FileChange;
-use crate::checks::finding::UNKNOWN_KUBELET;
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::PUBLIC;
+use crate::checks::prelude::*;
 use crate::host::dns::{RESOLV_CONF, RESOLVED_UPSTREAM, server_lines};
 
 /// k3s and RKE2 choose among the first two by themselves.
 const CANDIDATES: [&str; 3] = [RESOLV_CONF, RESOLVED_UPSTREAM, "/run/NetworkManager/no-stub-resolv.conf"];
-
-pub struct PodResolver;
 
 fn is_usable(facts: &Facts, path: &str) -> bool {
     let servers = facts.dns.servers(path);
@@ -27,89 +17,79 @@ fn replacement(facts: &Facts) -> Option<&'static str> {
     CANDIDATES.into_iter().find(|path| is_usable(facts, path))
 }
 
-#[async_trait(?Send)]
-impl Check for PodResolver {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        let inherited = facts.distro.kubelet_defaults(facts).await.filter(|_| !facts.features.picks_resolver);
-        let own = [
-            facts.settings.node.kubelet.get("resolvConf"),
-            facts.settings.cluster.extra_config.get("resolv-conf"),
-        ];
-        let is_known = inherited.is_some() || facts.features.picks_resolver;
-        is_known.then(|| {
-            json!([
-                inherited.unwrap_or_default()["resolvConf"],
-                own,
-                facts.settings.network.fallback_dns,
-                replacement(facts)
-            ])
-        })
-    }
-
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let setting = facts.kubelet_setting("resolvConf").await.ok_or(Trouble::Undecided(UNKNOWN_KUBELET))?;
-        let picks_resolver = facts.features.picks_resolver;
-        let fault = match setting.as_str() {
-            None if CANDIDATES[..2].iter().any(|path| is_usable(facts, path))
-                && (picks_resolver || is_usable(facts, RESOLV_CONF)) =>
-            {
-                return Ok(Vec::new());
-            }
-            None if picks_resolver => Fault::new(
-                Code::DnsLoop,
-                format!("no resolver file suits pods, so {} would give them 8.8.8.8", facts.distribution),
-            ),
-            Some(path) if path.is_empty() || is_usable(facts, path) => return Ok(Vec::new()),
-            Some(path) if !facts.files.exists(path) => Fault::new(
-                Code::ResolvConfMissing,
-                format!("the kubelet gives pods {path}, which does not exist here"),
-            ),
-            path => Fault::new(
-                Code::DnsLoop,
-                format!(
-                    "the kubelet gives pods {}, which names no server that they can reach",
-                    path.unwrap_or(RESOLV_CONF)
-                ),
-            ),
-        };
-        // A choice that was made for this node is reported, not overruled.
-        let is_inherited =
-            !facts.settings.node.kubelet.contains_key("resolvConf") && (!picks_resolver || setting.is_null());
-        let (fallback, own) = (
-            &facts.settings.network.fallback_dns,
-            format!("{}/joinagent-resolv.conf", facts.features.config_dir),
-        );
-        let file = replacement(facts)
-            .is_none()
-            .then(|| FileChange::new(&own, server_lines(fallback), PUBLIC).into());
-        let path = replacement(facts).unwrap_or(&own);
-        let settings = if picks_resolver {
-            json!({"agent": {"resolv-conf": path}})
-        } else {
-            json!({"kubelet": {"resolvConf": path}})
-        };
-        let is_curable = is_inherited && (file.is_none() || !fallback.is_empty());
-        let summary = format!("gave pods the resolver file {path}");
-        Ok(vec![
-            Finding::warning(fault)
-                .overridden_by(facts, summary, "pod-resolver", settings)
-                .after(file)
-                .curable_if(is_curable),
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    let inherited = facts.distro.kubelet_defaults(facts).await.filter(|_| !facts.features.picks_resolver);
+    let own = [
+        facts.settings.node.kubelet.get("resolvConf"),
+        facts.settings.cluster.extra_config.get("resolv-conf"),
+    ];
+    let is_known = inherited.is_some() || facts.features.picks_resolver;
+    is_known.then(|| {
+        json!([
+            inherited.unwrap_or_default()["resolvConf"],
+            own,
+            facts.settings.network.fallback_dns,
+            replacement(facts)
         ])
-    }
+    })
+}
+
+pub async fn observe(facts: &Facts) -> Observation {
+    let setting = facts.kubelet_setting("resolvConf").await.ok_or(Trouble::Undecided(UNKNOWN_KUBELET))?;
+    let picks_resolver = facts.features.picks_resolver;
+    let fault = match setting.as_str() {
+        None if CANDIDATES[..2].iter().any(|path| is_usable(facts, path))
+            && (picks_resolver || is_usable(facts, RESOLV_CONF)) =>
+        {
+            return Ok(Vec::new());
+        }
+        None if picks_resolver => fault!(
+            Code::DnsLoop,
+            "no resolver file suits pods, so {} would give them 8.8.8.8",
+            facts.distribution
+        ),
+        Some(path) if path.is_empty() || is_usable(facts, path) => return Ok(Vec::new()),
+        Some(path) if !facts.files.exists(path) => {
+            fault!(Code::ResolvConfMissing, "the kubelet gives pods {path}, which does not exist here")
+        }
+        path => fault!(
+            Code::DnsLoop,
+            "the kubelet gives pods {}, which names no server that they can reach",
+            path.unwrap_or(RESOLV_CONF)
+        ),
+    };
+    // A choice that was made for this node is reported, not overruled.
+    let is_inherited =
+        !facts.settings.node.kubelet.contains_key("resolvConf") && (!picks_resolver || setting.is_null());
+    let (fallback, own) = (
+        &facts.settings.network.fallback_dns,
+        format!("{}/joinagent-resolv.conf", facts.features.config_dir),
+    );
+    let file =
+        replacement(facts).is_none().then(|| FileChange::new(&own, server_lines(fallback), PUBLIC).into());
+    let path = replacement(facts).unwrap_or(&own);
+    let settings = if picks_resolver {
+        json!({"agent": {"resolv-conf": path}})
+    } else {
+        json!({"kubelet": {"resolvConf": path}})
+    };
+    let is_curable = is_inherited && (file.is_none() || !fallback.is_empty());
+    let summary = format!("gave pods the resolver file {path}");
+    Finding::warning(fault)
+        .overridden_by(facts, summary, "pod-resolver", settings)
+        .after(file)
+        .curable_if(is_curable)
+        .into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     fn inheriting(scratch: &Scratch, path: &str) -> Facts {
-        let told =
-            crate::distro::ServerFacts { kubelet: Some(json!({"resolvConf": path})), ..Default::default() };
-        Facts::sample(scratch, Distribution::Kubeadm, "").knowing(told)
+        let told = ServerFacts { kubelet: Some(json!({"resolvConf": path})), ..Default::default() };
+        scratch.facts(Kubeadm, "").knowing(told)
     }
 
     #[tokio::test]
@@ -127,7 +107,7 @@ mod tests {
     #[tokio::test]
     async fn k3s_gets_the_fallback_rather_than_a_public_resolver() {
         let scratch = Scratch::new();
-        let mut facts = Facts::sample(&scratch, Distribution::K3s, "network: {fallback_dns: 192.0.2.53}");
+        let mut facts = scratch.facts(K3s, "network: {fallback_dns: 192.0.2.53}");
         assert_repairs("pod resolver", Code::DnsLoop, &scratch, &mut facts).await;
         assert_eq!(
             scratch.read(facts.agent_setting("resolv-conf").as_str().unwrap()),

@@ -1,18 +1,8 @@
 //! The runtime pulls through the configured proxy, and no proxy stands between node and cluster.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use crate::changes::{FileChange, Reader};
-use crate::checks::finding::outdated;
 use crate::checks::kubelet_settings::environment_files;
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
-use crate::host::{HostError, PRIVATE, PUBLIC};
+use crate::checks::prelude::*;
 use crate::runtime::{CONTAINERD, uses_containerd};
-
-pub struct Proxy;
 
 /// Variables for one unit. A proxy's URL may hold a password, so they go in a private file.
 struct Plan {
@@ -113,45 +103,39 @@ async fn inherited(facts: &Facts) -> Result<Option<Plan>, HostError> {
     }))
 }
 
-#[async_trait(?Send)]
-impl Check for Proxy {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        facts.server().await.ok()?;
-        Some(json!(Vec::from_iter(
-            configured(facts).into_iter().chain(inherited(facts).await.ok()?).map(|plan| plan.unit)
-        )))
-    }
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    facts.server().await.ok()?;
+    Some(json!(Vec::from_iter(
+        configured(facts).into_iter().chain(inherited(facts).await.ok()?).map(|plan| plan.unit)
+    )))
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if facts.lifecycle.is_member() {
-            return Err(Trouble::Skipped("the node has proved its way to the server"));
-        }
-        facts.server().await.map_err(|_| Trouble::Undecided("the exemptions come from the server"))?;
-        let plans = configured(facts)
-            .map(|it| (it, true))
-            .into_iter()
-            .chain(inherited(facts).await?.map(|it| (it, false)));
-        let finding = |(plan, is_setup): (Plan, bool)| {
-            let changes = Some(outdated(facts, plan.files())).filter(|it| !it.is_empty())?;
-            let names: Vec<&str> = plan.variables.iter().map(|(name, _)| *name).collect();
-            let finding = Finding::warning(Fault::new(Code::ProxyInterference, &plan.summary));
-            Some(
-                finding
-                    .repaired_by(format!("set {} for {}", names.join(", "), plan.unit), changes)
-                    .as_setup_if(is_setup),
-            )
-        };
-        Ok(plans.filter_map(finding).collect())
+pub async fn observe(facts: &Facts) -> Observation {
+    if facts.lifecycle.is_member() {
+        return Err(Trouble::Skipped("the node has proved its way to the server"));
     }
+    facts.server().await.map_err(|_| Trouble::Undecided("the exemptions come from the server"))?;
+    let plans = configured(facts)
+        .map(|it| (it, true))
+        .into_iter()
+        .chain(inherited(facts).await?.map(|it| (it, false)));
+    let finding = |(plan, is_setup): (Plan, bool)| {
+        let changes = Some(outdated(facts, plan.files())).filter(|it| !it.is_empty())?;
+        let names: Vec<&str> = plan.variables.iter().map(|(name, _)| *name).collect();
+        let finding = Finding::warning(Fault::new(Code::ProxyInterference, &plan.summary));
+        Some(
+            finding
+                .repaired_by(format!("set {} for {}", names.join(", "), plan.unit), changes)
+                .as_setup_if(is_setup),
+        )
+    };
+    Ok(plans.filter_map(finding).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{assert_repairs, seen};
-    use crate::config::Distribution;
-    use crate::distro::ServerFacts;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
 
     fn sample(scratch: &Scratch, distribution: Distribution, config: &str) -> Facts {
         let told = ServerFacts {
@@ -159,14 +143,13 @@ mod tests {
             ranges: vec!["10.42.0.0/16".parse().unwrap()],
             ..ServerFacts::default()
         };
-        Facts::sample(scratch, distribution, config).knowing(told)
+        scratch.facts(distribution, config).knowing(told)
     }
 
     #[tokio::test]
     async fn the_configured_proxy_goes_in_a_private_file_with_the_cluster_exempt() {
         let scratch = Scratch::new();
-        let mut facts =
-            sample(&scratch, Distribution::K3s, "network: {proxy: {https: 'http://u:proxy-pass@p:3128'}}");
+        let mut facts = sample(&scratch, K3s, "network: {proxy: {https: 'http://u:proxy-pass@p:3128'}}");
         assert_repairs("proxy", Code::ProxyInterference, &scratch, &mut facts).await;
         let path = "/etc/systemd/system/k3s-agent.service.d/90-joinagent-proxy.env";
         assert!(scratch.read(path).starts_with("HTTPS_PROXY=\"http://u:proxy-pass@p:3128\"\n"));
@@ -183,7 +166,7 @@ mod tests {
             .fake
             .environment
             .replace(vec!["https_proxy=http://p:3128".to_owned(), "no_proxy=192.0.2.0/24".to_owned()]);
-        let mut facts = sample(&scratch, Distribution::Kubeadm, "");
+        let mut facts = sample(&scratch, Kubeadm, "");
         assert_eq!(seen("proxy", &facts).await, (vec![], vec![]));
         scratch.fake.environment.borrow_mut().push("NO_PROXY=.corp".to_owned());
         assert_repairs("proxy", Code::ProxyInterference, &scratch, &mut facts).await;

@@ -1,15 +1,10 @@
 //! Mirrors, logins and CAs are in force for pulls.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
 use toml_edit::Item;
 
 use super::registry_files::{entries, for_containerd, for_rancher, is_known, registries_yaml};
-use crate::checks::finding::outdated;
-use crate::checks::{Check, Finding, Observation, Trouble};
+use crate::checks::prelude::*;
 use crate::distro::read_yaml;
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
 use crate::runtime::config::{Config, MAIN_FILE, Part};
 use crate::runtime::uses_containerd;
 
@@ -43,85 +38,68 @@ async fn load(facts: &Facts) -> Result<Config, Trouble> {
     Config::load(facts).await.map_err(|_| Trouble::Undecided("containerd cannot load its configuration"))
 }
 
-/// containerd reads a directory of `hosts.toml` files.
-pub struct Directory;
-
-#[async_trait(?Send)]
-impl Check for Directory {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        Some(json!(entries(facts).is_empty() || !uses_containerd(facts)))
-    }
-
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if facts.features.embeds_runtime || entries(facts).is_empty() {
-            return Ok(Vec::new());
-        }
-        if !uses_containerd(facts) {
-            return Ok(vec![Finding::warning(not_in_force(
-                "joinagent configures only containerd".to_owned(),
-            ))]);
-        }
-        let config = load(facts).await?;
-        if let Some(key) = rival_of_hosts_files(&config) {
-            let fault = not_in_force(format!(
-                "{MAIN_FILE} has {key}, which containerd refuses to combine with hosts.toml"
-            ))
-            .remedy("Move those settings under `registries`, and remove them there")
-            .command(format!("vi {MAIN_FILE}"));
-            return Ok(vec![Finding::warning(fault)]);
-        }
-        let (dir, false) = hosts_dir(&config) else { return Ok(Vec::new()) };
-        let edit =
-            config.edited(Part::Images, &[(&["registry", "config_path"], dir.as_str().into())], &[])?;
-        let finding =
-            Finding::fault(not_in_force("containerd's config_path is not one directory".to_owned()));
-        Ok(vec![
-            finding
-                .blocking_if(!facts.lifecycle.has_registered())
-                .set_up_by(format!("pointed containerd at {dir}"), vec![edit.into()]),
-        ])
-    }
+pub async fn directory_inputs(facts: &Facts) -> Option<Value> {
+    Some(json!(entries(facts).is_empty() || !uses_containerd(facts)))
 }
 
-pub struct Registries;
-
-#[async_trait(?Send)]
-impl Check for Registries {
-    /// Without the passwords: a new one takes the old one's place.
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        let place = (registries_yaml(facts), uses_containerd(facts));
-        is_known(facts)
-            .then(|| json!([facts.settings.shown()["registries"], facts.settings.network.ca_files, place]))
+/// containerd reads a directory of `hosts.toml` files.
+pub async fn directory(facts: &Facts) -> Observation {
+    if facts.features.embeds_runtime || entries(facts).is_empty() {
+        return Ok(Vec::new());
     }
+    if !uses_containerd(facts) {
+        return Finding::warning(not_in_force("joinagent configures only containerd".to_owned())).into();
+    }
+    let config = load(facts).await?;
+    if let Some(key) = rival_of_hosts_files(&config) {
+        let fault = not_in_force(format!(
+            "{MAIN_FILE} has {key}, which containerd refuses to combine with hosts.toml"
+        ))
+        .remedy("Move those settings under `registries`, and remove them there")
+        .command(format!("vi {MAIN_FILE}"));
+        return Finding::warning(fault).into();
+    }
+    let (dir, false) = hosts_dir(&config) else { return Ok(Vec::new()) };
+    let edit = config.edited(Part::Images, &[(&["registry", "config_path"], dir.as_str().into())], &[])?;
+    let finding = Finding::fault(not_in_force("containerd's config_path is not one directory".to_owned()));
+    finding
+        .blocking_if(!facts.lifecycle.has_registered())
+        .set_up_by(format!("pointed containerd at {dir}"), vec![edit.into()])
+        .into()
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if facts.lifecycle.has_registered() && !is_known(facts) {
-            return Err(Trouble::Undecided("a password or a CA of the registries is not at hand"));
-        }
-        let files = if facts.features.embeds_runtime {
-            read_yaml(&facts.files, &registries_yaml(facts))?;
-            for_rancher(facts)?
-        } else if entries(facts).is_empty() || !uses_containerd(facts) {
+/// Without the passwords: a new one takes the old one's place.
+pub async fn registries_inputs(facts: &Facts) -> Option<Value> {
+    let place = (registries_yaml(facts), uses_containerd(facts));
+    is_known(facts)
+        .then(|| json!([facts.settings.shown()["registries"], facts.settings.network.ca_files, place]))
+}
+
+pub async fn registries(facts: &Facts) -> Observation {
+    if facts.lifecycle.has_registered() && !is_known(facts) {
+        return Err(Trouble::Undecided("a password or a CA of the registries is not at hand"));
+    }
+    let files = if facts.features.embeds_runtime {
+        read_yaml(&facts.files, &registries_yaml(facts))?;
+        for_rancher(facts)?
+    } else if entries(facts).is_empty() || !uses_containerd(facts) {
+        Vec::new()
+    } else {
+        let config = load(facts).await?;
+        if rival_of_hosts_files(&config).is_some() {
             Vec::new()
         } else {
-            let config = load(facts).await?;
-            if rival_of_hosts_files(&config).is_some() {
-                Vec::new()
-            } else {
-                for_containerd(facts, &hosts_dir(&config).0)?
-            }
-        };
-        let (paths, changes) =
-            (Vec::from_iter(files.iter().map(|it| it.path.clone())), outdated(facts, files));
-        if changes.is_empty() {
-            return Ok(Vec::new());
+            for_containerd(facts, &hosts_dir(&config).0)?
         }
-        let names = Vec::from_iter(entries(facts).into_iter().map(|(name, _)| name));
-        let finding = Finding::fault(not_in_force(format!("they belong in {}", paths.join(", "))));
-        Ok(vec![
-            finding
-                .blocking_if(!facts.lifecycle.has_registered())
-                .set_up_by(format!("configured pulls from {}", names.join(", ")), changes),
-        ])
+    };
+    let (paths, changes) = (Vec::from_iter(files.iter().map(|it| it.path.clone())), outdated(facts, files));
+    if changes.is_empty() {
+        return Ok(Vec::new());
     }
+    let names = Vec::from_iter(entries(facts).into_iter().map(|(name, _)| name));
+    let finding = Finding::fault(not_in_force(format!("they belong in {}", paths.join(", "))));
+    finding
+        .blocking_if(!facts.lifecycle.has_registered())
+        .set_up_by(format!("configured pulls from {}", names.join(", ")), changes)
+        .into()
 }

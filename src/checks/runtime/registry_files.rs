@@ -1,15 +1,12 @@
 //! The configured mirrors, logins and CAs, merged into the runtime's files. The user's own entries stay.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
 use toml_edit::{Array, DocumentMut, Item, Table};
 
-use crate::changes::{FileChange, Reader};
+use crate::checks::prelude::*;
 use crate::config::{Registry, overlay, yaml_with};
 use crate::distro::read_yaml;
-use crate::facts::Facts;
-use crate::faults::{Code, Fault, Secret};
-use crate::host::PRIVATE;
+use crate::faults::Secret;
 
 const OURS: &str = "# Written by joinagent.";
 
@@ -21,31 +18,20 @@ struct Access {
 }
 
 fn access(facts: &Facts, authority: &str) -> Result<Access, Fault> {
-    let registry = facts
-        .settings
-        .registries
-        .iter()
-        .find(|(name, _)| name.0 == authority)
-        .map(|(_, it)| it.clone())
-        .unwrap_or_default();
+    let registry = facts.settings.registry(authority).cloned().unwrap_or_default();
     let password = match &registry.password_file {
         Some(path) => Some(facts.secret_in(&path.0, Code::ConfigInvalid)?),
         None => registry.password,
     };
-    let ca_files: Vec<String> = registry
-        .ca_file
-        .iter()
-        .chain(facts.settings.network.ca_files.iter())
-        .map(|it| it.0.clone())
-        .collect();
-    if let Some(path) = ca_files.iter().find(|path| {
+    let ca_files = registry.ca_file.iter().chain(facts.settings.network.ca_files.iter());
+    let ca_files = Vec::from_iter(ca_files.map(|it| it.0.clone()));
+    let is_unusable = |path: &&String| {
         crate::kube::certificates(facts.files.peek(path).unwrap_or_default().as_bytes()).is_empty()
-    }) {
-        return Err(Fault::new(
-            Code::ConfigInvalid,
-            format!("{path} is missing or holds no PEM certificate"),
-        )
-        .retryable(true));
+    };
+    if let Some(path) = ca_files.iter().find(is_unusable) {
+        return Err(
+            fault!(Code::ConfigInvalid, "{path} is missing or holds no PEM certificate").retryable(true)
+        );
     }
     Ok(Access { login: registry.username.zip(password), ca_files })
 }
@@ -79,7 +65,7 @@ fn grant(table: &mut Table, access: &Access) {
 
 fn hosts_toml(facts: &Facts, path: &str, name: &str, registry: &Registry) -> Result<FileChange, Fault> {
     let invalid = || {
-        Fault::new(Code::RuntimeConfigInvalid, format!("{path} is not a valid hosts.toml"))
+        fault!(Code::RuntimeConfigInvalid, "{path} is not a valid hosts.toml")
             .remedy("Correct or remove it")
             .command(format!("vi {path}"))
     };
@@ -164,7 +150,7 @@ pub fn for_rancher(facts: &Facts) -> Result<Vec<FileChange>, Fault> {
         }
     }
     if new != old {
-        let unfit = || Fault::new(Code::AgentConfigInvalid, format!("{path} cannot be edited"));
+        let unfit = || fault!(Code::AgentConfigInvalid, "{path} cannot be edited");
         files.push(FileChange::new(&path, yaml_with(&text, &new).ok_or_else(unfit)?, PRIVATE).based_on(text));
     }
     Ok(files.into_iter().map(|file| file.read_by(Reader::Unit(facts.layout.unit.clone()))).collect())

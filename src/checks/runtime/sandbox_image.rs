@@ -7,11 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use async_trait::async_trait;
-
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
 use crate::host::download::DownloadError;
 use crate::host::kernel;
 use crate::host::programs::Program;
@@ -23,8 +19,6 @@ const REGISTRY_TIMEOUT: Duration = Duration::from_secs(3);
 /// A registry is not asked again at every pass.
 const REST: Duration = Duration::from_secs(60);
 
-pub struct SandboxImage;
-
 fn registry_of(image: &str) -> &str {
     image
         .split_once('/')
@@ -35,12 +29,7 @@ fn registry_of(image: &str) -> &str {
 
 /// Why the registry's API at `base` does not answer. Asking for a login is an answer.
 async fn silence(facts: &Facts, base: &str, authority: &str) -> Option<String> {
-    let own_ca = facts
-        .settings
-        .registries
-        .iter()
-        .find(|(name, _)| name.0 == authority)
-        .and_then(|(_, it)| it.ca_file.as_ref());
+    let own_ca = facts.settings.registry(authority).and_then(|it| it.ca_file.as_ref());
     let ask = async {
         facts.downloader(own_ca.map(|it| it.0.as_str()).as_slice())?.text(&format!("{base}/v2/")).await
     };
@@ -52,17 +41,14 @@ async fn silence(facts: &Facts, base: &str, authority: &str) -> Option<String> {
     }
 }
 
-#[async_trait(?Send)]
-impl Check for SandboxImage {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let recent = facts.cache.sandbox_image.take().filter(|(when, _)| kernel::uptime() < *when + REST);
-        let (when, fault) = match recent {
-            Some(recent) => recent,
-            None => (kernel::uptime(), trouble(facts).await?),
-        };
-        facts.cache.sandbox_image.set(Some((when, fault.clone())));
-        Ok(fault.map(Finding::warning).into_iter().collect())
-    }
+pub async fn observe(facts: &Facts) -> Observation {
+    let recent = facts.cache.sandbox_image.take().filter(|(when, _)| kernel::uptime() < *when + REST);
+    let (when, fault) = match recent {
+        Some(recent) => recent,
+        None => (kernel::uptime(), trouble(facts).await?),
+    };
+    facts.cache.sandbox_image.set(Some((when, fault.clone())));
+    Ok(fault.map(Finding::warning).into_iter().collect())
 }
 
 async fn trouble(facts: &Facts) -> Result<Option<Fault>, Trouble> {
@@ -87,44 +73,29 @@ async fn trouble(facts: &Facts) -> Result<Option<Fault>, Trouble> {
         return Ok(None);
     }
     let registry = registry_of(image);
-    let configured = [registry, "*"]
-        .iter()
-        .find_map(|wanted| facts.settings.registries.iter().find(|(name, _)| name.0 == *wanted));
-    let has_other_ways = config
-        .text(Part::Images, &["registry", "config_path"])
-        .split(':')
-        .any(|dir| !dir.is_empty() && !facts.files.list(dir).is_empty())
-        || facts
-            .unit(CONTAINERD)
-            .await?
-            .environment
-            .iter()
-            .any(|it| it.to_uppercase().starts_with("HTTPS_PROXY="));
+    let configured = facts.settings.registry(registry).or(facts.settings.registry("*"));
+    let mut dirs = config.text(Part::Images, &["registry", "config_path"]).split(':');
+    let variables = facts.unit(CONTAINERD).await?.environment;
+    let has_other_ways = dirs.any(|dir| !dir.is_empty() && !facts.files.list(dir).is_empty())
+        || variables.iter().any(|it| it.to_uppercase().starts_with("HTTPS_PROXY="));
     if configured.is_none() && has_other_ways && !facts.settings.network.proxy.is_set() {
         return Err(Trouble::Skipped("containerd has mirrors or a proxy that joinagent did not set"));
     }
-    let mirrors = configured
-        .iter()
-        .flat_map(|(_, it)| it.mirrors.iter())
-        .map(|it| (it.expose().to_owned(), it.authority()));
+    let mirrors = configured.iter().flat_map(|it| it.mirrors.iter());
+    let mirrors = mirrors.map(|it| (it.expose().to_owned(), it.authority()));
     let own = format!("https://{}", if registry == "docker.io" { "registry-1.docker.io" } else { registry });
     let ways: Vec<(String, &str)> = mirrors.chain([(own, registry)]).collect();
     // The registry itself is asked only when no mirror answers.
     let (mirrors, own) = ways.split_at(ways.len() - 1);
     let mut reasons = Vec::new();
     for group in [mirrors, own] {
-        let Some(silences) = join_all(group.iter().map(|(base, authority)| silence(facts, base, authority)))
-            .await
-            .into_iter()
-            .collect::<Option<Vec<_>>>()
-        else {
-            return Ok(None);
-        };
+        let silences = join_all(group.iter().map(|(base, authority)| silence(facts, base, authority))).await;
+        let Some(silences) = Option::<Vec<_>>::from_iter(silences) else { return Ok(None) };
         reasons.extend(silences);
     }
-    let fault = Fault::new(
+    let fault = fault!(
         Code::ImagePullFailed,
-        format!("the sandbox image {image} is not here, and its registry does not answer"),
+        "the sandbox image {image} is not here, and its registry does not answer"
     )
     .evidence_lines(reasons)
     .remedy("Preload it in the template, or name a mirror")

@@ -2,21 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
-use async_trait::async_trait;
-
-use crate::changes::Change;
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::{Facts, unit_trouble};
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
+use crate::facts::unit_trouble;
 use crate::host::programs::install_command;
 use crate::host::systemd::Unit;
 use crate::lifecycle::Lifecycle;
 use crate::runtime::{CONTAINERD, SOCKETS, answers, chosen_socket, listens};
 use crate::state::notes;
 
-const START_LIMIT: Duration = Duration::from_secs(90);
-
-pub struct Service;
+const START_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A runtime makes its socket anew at each start, so a restart by hand counts too.
 /// It reads its settings seconds before that, so the unit's start has to be later as well.
@@ -56,80 +50,75 @@ async fn runtime(facts: &Facts) -> Result<(String, Option<&'static str>), Fault>
     candidates.first().map(|(socket, unit)| ((*socket).to_owned(), Some(*unit))).ok_or_else(none)
 }
 
-#[async_trait(?Send)]
-impl Check for Service {
-    async fn observe(&self, facts: &Facts) -> Observation {
-        if facts.features.embeds_runtime {
-            return Err(Trouble::Skipped("k3s and RKE2 start their own runtime"));
-        }
-        // Without systemd, nothing can be said of a unit.
-        facts.unit(CONTAINERD).await?;
-        let (socket, name) = runtime(facts).await?;
-        let silent = Fault::new(Code::RuntimeDown, format!("nothing answers on {socket}"));
-        let Some(name) = name else {
-            return Ok(if answers(&facts.files, &socket).await {
-                Vec::new()
-            } else {
-                vec![Finding::fault(silent)]
-            });
-        };
-        let mut unit = facts.unit(name).await?;
-        // The boot is starting it, which is no fault.
-        if unit.has_job
-            && matches!(facts.lifecycle, Lifecycle::Joining { .. } | Lifecycle::Registered { .. })
-            && !awaits_restart(facts, name, &unit, &socket)
-        {
-            (facts.announce)(format!("waiting for {name} to start"));
-            unit = facts.settled(name, START_LIMIT).await?;
-        }
-        let down = |fault: Fault| {
-            let fault =
-                fault.remedy("Start it and read its log").command(format!("systemctl enable --now {name}"));
-            fault.command(format!("journalctl -b -u {name}"))
-        };
-        let start = |fault| {
-            Finding::fault(down(fault))
-                .repaired_by(format!("started {name}"), vec![Change::Start(name.to_owned())])
-        };
-        let is_noted = awaits_restart(facts, name, &unit, &socket);
-        let finding = if unit.has_crashed() && !is_noted {
-            let cause =
-                unit_trouble(facts, name, SystemTime::now() - Duration::from_secs(600)).await.swap_remove(0);
-            // systemd restarts it or has given up; only in the second case is a start worth a try.
-            match cause.code {
-                Code::Unknown => {
-                    start(silent.evidence_lines(cause.evidence)).curable_if(unit.active == "failed")
-                }
-                _ => Finding::fault(cause),
-            }
-        } else if is_noted {
-            let fault = Fault::new(Code::RuntimeDown, format!("{name} has not loaded its new settings"));
-            Finding::fault(fault.remedy("Restart it").command(format!("systemctl restart {name}"))).set_up_by(
-                format!("restarted {name} to load its new settings"),
-                vec![Change::Restart(name.to_owned())],
-            )
-        } else if !listens(&facts.files, &socket) {
-            start(silent.evidence(format!("{name} is {}", unit.active))).curable_if(!unit.is_active())
-        } else if !answers(&facts.files, &socket).await {
-            // It may only be short of processor time, or be stopped on purpose.
-            let fault = silent.evidence(format!("{name} takes connections, and says nothing for 10 s"));
-            Finding::fault(fault.remedy("If it stays frozen").command(format!("systemctl restart {name}")))
-        } else {
-            let fault = down(Fault::new(Code::RuntimeDown, format!("{name} would not start after a reboot")));
-            Finding::warning(fault).quiet_if(true).set_up_by(format!("enabled {name}"), Vec::new())
-        };
-        let enable = Change::Enable { unit: name.to_owned(), reloads: true };
-        Ok(vec![finding.after((unit.file_state == "disabled").then_some(enable))])
+pub async fn observe(facts: &Facts) -> Observation {
+    if facts.features.embeds_runtime {
+        return Err(Trouble::Skipped("k3s and RKE2 start their own runtime"));
     }
+    // Without systemd, nothing can be said of a unit.
+    facts.unit(CONTAINERD).await?;
+    let (socket, name) = runtime(facts).await?;
+    let silent = fault!(Code::RuntimeDown, "nothing answers on {socket}");
+    let Some(name) = name else {
+        return Ok(if answers(&facts.files, &socket).await {
+            Vec::new()
+        } else {
+            vec![Finding::fault(silent)]
+        });
+    };
+    let mut unit = facts.unit(name).await?;
+    // The boot is starting it, which is no fault.
+    if unit.has_job
+        && matches!(facts.lifecycle, Lifecycle::Joining { .. } | Lifecycle::Registered { .. })
+        && !awaits_restart(facts, name, &unit, &socket)
+    {
+        (facts.announce)(format!("waiting for {name} to start"));
+        unit = facts.settled(name, START_TIMEOUT).await?;
+    }
+    let down = |fault: Fault| {
+        let fault =
+            fault.remedy("Start it and read its log").command(format!("systemctl enable --now {name}"));
+        fault.command(format!("journalctl -b -u {name}"))
+    };
+    let start = |fault| {
+        Finding::fault(down(fault))
+            .repaired_by(format!("started {name}"), vec![Change::Start(name.to_owned())])
+    };
+    let is_noted = awaits_restart(facts, name, &unit, &socket);
+    let finding = if unit.has_crashed() && !is_noted {
+        let cause =
+            unit_trouble(facts, name, SystemTime::now() - Duration::from_secs(600)).await.swap_remove(0);
+        // systemd restarts it or has given up; only in the second case is a start worth a try.
+        match cause.code {
+            Code::Unknown => start(silent.evidence_lines(cause.evidence)).curable_if(unit.active == "failed"),
+            _ => Finding::fault(cause),
+        }
+    } else if is_noted {
+        let fault = fault!(Code::RuntimeDown, "{name} has not loaded its new settings");
+        Finding::fault(fault.remedy("Restart it").command(format!("systemctl restart {name}"))).set_up_by(
+            format!("restarted {name} to load its new settings"),
+            vec![Change::Restart(name.to_owned())],
+        )
+    } else if !listens(&facts.files, &socket) {
+        start(silent.evidence(format!("{name} is {}", unit.active))).curable_if(!unit.is_active())
+    } else if !answers(&facts.files, &socket).await {
+        // It may only be short of processor time, or be stopped on purpose.
+        let fault = silent.evidence(format!("{name} takes connections, and says nothing for 10 s"));
+        Finding::fault(fault.remedy("If it stays frozen").command(format!("systemctl restart {name}")))
+    } else {
+        let fault = down(fault!(Code::RuntimeDown, "{name} would not start after a reboot"));
+        Finding::warning(fault)
+            .quiet_if(unit.file_state != "disabled")
+            .set_up_by(format!("enabled {name}"), Vec::new())
+    };
+    let enable = Change::Enable { unit: name.to_owned(), reloads: true };
+    finding.after((unit.file_state == "disabled").then_some(enable)).into()
 }
 
 #[cfg(test)]
 mod tests {
 
     use super::*;
-    use crate::checks::testing::{assert_repairs, check, doctor, seen};
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
+    use crate::checks::testing::*;
     use crate::runtime::CONTAINERD_SOCKET;
 
     #[tokio::test]
@@ -137,7 +126,8 @@ mod tests {
         let scratch = Scratch::new();
         scratch.unit(CONTAINERD, "active", "disabled");
         scratch.runtime(CONTAINERD_SOCKET);
-        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let mut facts = scratch.facts(Kubeadm, "");
+        assert_eq!(seen("runtime", &facts).await, (vec![], vec![Code::RuntimeDown]));
         scratch.write(&notes::restart(CONTAINERD), "");
         assert_repairs("runtime", Code::RuntimeDown, &scratch, &mut facts).await;
         assert_eq!(scratch.requests(), ["Enable containerd.service", "reload", "Restart containerd.service"]);
@@ -147,7 +137,7 @@ mod tests {
     async fn a_restart_by_hand_counts() {
         let scratch = Scratch::new();
         scratch.unit(CONTAINERD, "active", "enabled");
-        let facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let facts = scratch.facts(Kubeadm, "");
         scratch.write(&notes::restart(CONTAINERD), "");
         let note = std::fs::File::open(scratch.host.files.locate(&notes::restart(CONTAINERD))).unwrap();
         note.set_modified(SystemTime::now() - Duration::from_secs(5)).unwrap();
@@ -161,7 +151,7 @@ mod tests {
         scratch.unit(CONTAINERD, "active", "enabled");
         let ago = |seconds| SystemTime::now() - Duration::from_secs(seconds);
         scratch.fake.units.borrow_mut().get_mut(CONTAINERD).unwrap().started = Some(ago(9));
-        let facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let facts = scratch.facts(Kubeadm, "");
         scratch.write(&notes::restart(CONTAINERD), "");
         let note = std::fs::File::open(scratch.host.files.locate(&notes::restart(CONTAINERD))).unwrap();
         note.set_modified(ago(5)).unwrap();
@@ -174,7 +164,7 @@ mod tests {
         let scratch = Scratch::new();
         scratch.unit(CONTAINERD, "activating", "enabled");
         scratch.fake.units.borrow_mut().get_mut(CONTAINERD).unwrap().has_job = true;
-        let facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let facts = scratch.facts(Kubeadm, "");
         let boot = async {
             tokio::task::yield_now().await;
             scratch.unit(CONTAINERD, "active", "enabled");
@@ -189,7 +179,7 @@ mod tests {
     async fn a_joined_nodes_runtime_is_left_alone() {
         let scratch = Scratch::new();
         scratch.unit(CONTAINERD, "inactive", "enabled");
-        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let mut facts = scratch.facts(Kubeadm, "");
         facts.lifecycle = Lifecycle::Member(Default::default());
         assert_eq!(doctor("runtime", &facts, true).await.faults[0].code, Code::RuntimeDown);
         assert!(scratch.requests().is_empty());
@@ -202,7 +192,7 @@ mod tests {
         scratch.host.files.create_dir("/run/containerd", 0o755).unwrap();
         let _frozen =
             std::os::unix::net::UnixListener::bind(scratch.host.files.locate(CONTAINERD_SOCKET)).unwrap();
-        let report = check("runtime", &Facts::sample(&scratch, Distribution::Kubeadm, "")).await;
+        let report = check("runtime", &scratch.facts(Kubeadm, "")).await;
         assert_eq!((report.faults[0].code, scratch.requests().len()), (Code::RuntimeDown, 0));
     }
 
@@ -211,12 +201,9 @@ mod tests {
         let scratch = Scratch::new();
         scratch.runtime(CONTAINERD_SOCKET);
         scratch.runtime("/run/crio/crio.sock");
-        assert_eq!(
-            seen("runtime", &Facts::sample(&scratch, Distribution::Kubeadm, "")).await.0,
-            [Code::CriSocketAmbiguous]
-        );
+        assert_eq!(seen("runtime", &scratch.facts(Kubeadm, "")).await.0, [Code::CriSocketAmbiguous]);
         let chosen =
             "cluster: {extra_config: {nodeRegistration: {criSocket: 'unix:///var/run/crio/crio.sock'}}}";
-        assert_eq!(seen("runtime", &Facts::sample(&scratch, Distribution::Kubeadm, chosen)).await.0, []);
+        assert_eq!(seen("runtime", &scratch.facts(Kubeadm, chosen)).await.0, []);
     }
 }

@@ -1,19 +1,12 @@
 //! The data directory's file system can carry overlayfs.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
-
-use crate::checks::{Check, Finding, Observation, Trouble};
-use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::checks::prelude::*;
 use crate::host::mounts;
 use crate::runtime::config::{Config, Part};
 use crate::runtime::uses_containerd;
 
 const UNFIT: [&str; 9] = ["nfs", "nfs4", "cifs", "smb3", "9p", "overlay", "ecryptfs", "vfat", "exfat"];
 const SNAPSHOTTER: [&str; 2] = ["containerd", "snapshotter"];
-
-pub struct Snapshotter;
 
 /// The snapshotter's name and its directory.
 async fn in_use(facts: &Facts) -> Option<(String, String)> {
@@ -35,55 +28,42 @@ fn keys(config: &Config) -> &'static [&'static str] {
     if config.get(Part::Images, &SNAPSHOTTER).is_some() { &SNAPSHOTTER } else { &SNAPSHOTTER[1..] }
 }
 
-#[async_trait(?Send)]
-impl Check for Snapshotter {
-    async fn inputs(&self, facts: &Facts) -> Option<Value> {
-        let given = &facts.settings.cluster.extra_config;
-        Some(json!([given.get("snapshotter"), given.get("data-dir"), uses_containerd(facts)]))
-    }
+pub async fn inputs(facts: &Facts) -> Option<Value> {
+    let given = &facts.settings.cluster.extra_config;
+    Some(json!([given.get("snapshotter"), given.get("data-dir"), uses_containerd(facts)]))
+}
 
-    async fn observe(&self, facts: &Facts) -> Observation {
-        let files = &facts.files;
-        let (name, dir) =
-            in_use(facts).await.ok_or(Trouble::Skipped("the runtime's settings are not known"))?;
-        let is_old_zfs = || {
-            files
-                .peek("/sys/module/zfs/version")
-                .is_some_and(|it| ["0.", "2.0", "2.1"].iter().any(|old| it.starts_with(old)))
-        };
-        let unfit = mounts::holding(files, &dir)
-            .filter(|mount| UNFIT.contains(&mount.kind.as_str()) || (mount.kind == "zfs" && is_old_zfs()));
-        let Some(mount) = unfit.filter(|_| name == "overlayfs") else { return Ok(Vec::new()) };
-        let fault = Fault::new(
-            Code::SnapshotterUnsupported,
-            format!("{dir} is on {}, which cannot carry overlayfs", mount.kind),
-        )
-        .remedy("Put it on ext4 or XFS, or allow the native snapshotter, which needs far more space")
-        .command("echo 'repairs: {snapshotter-unsupported: true}' > /etc/joinagent/config.d/native.yaml");
-        let (finding, summary) = (Finding::fault(fault), "chose the native snapshotter".to_owned());
-        if facts.features.embeds_runtime {
-            return Ok(vec![finding.overridden_by(
-                facts,
-                summary,
-                "snapshotter",
-                json!({"agent": {"snapshotter": "native"}}),
-            )]);
-        }
-        let config = Config::load(facts).await.map_err(|broken| broken.fault)?;
-        let keys = if config.main_version() <= 2 { &SNAPSHOTTER } else { &SNAPSHOTTER[1..] };
-        Ok(vec![finding.repaired_by(
-            summary,
-            vec![config.edited(Part::Images, &[(keys, "native".into())], &[])?.into()],
-        )])
+pub async fn observe(facts: &Facts) -> Observation {
+    let files = &facts.files;
+    let (name, dir) = in_use(facts).await.ok_or(Trouble::Skipped("the runtime's settings are not known"))?;
+    let is_old_zfs = || {
+        files
+            .peek("/sys/module/zfs/version")
+            .is_some_and(|it| ["0.", "2.0", "2.1"].iter().any(|old| it.starts_with(old)))
+    };
+    let unfit = mounts::holding(files, &dir)
+        .filter(|mount| UNFIT.contains(&mount.kind.as_str()) || (mount.kind == "zfs" && is_old_zfs()));
+    let Some(mount) = unfit.filter(|_| name == "overlayfs") else { return Ok(Vec::new()) };
+    let fault =
+        fault!(Code::SnapshotterUnsupported, "{dir} is on {}, which cannot carry overlayfs", mount.kind)
+            .remedy("Put it on ext4 or XFS, or allow the native snapshotter, which needs far more space")
+            .command("echo 'repairs: {snapshotter-unsupported: true}' > /etc/joinagent/config.d/native.yaml");
+    let (finding, summary) = (Finding::fault(fault), "chose the native snapshotter".to_owned());
+    if facts.features.embeds_runtime {
+        return finding
+            .overridden_by(facts, summary, "snapshotter", json!({"agent": {"snapshotter": "native"}}))
+            .into();
     }
+    let config = Config::load(facts).await.map_err(|broken| broken.fault)?;
+    let keys = if config.main_version() <= 2 { &SNAPSHOTTER } else { &SNAPSHOTTER[1..] };
+    finding
+        .repaired_by(summary, vec![config.edited(Part::Images, &[(keys, "native".into())], &[])?.into()])
+        .into()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::checks::testing::*;
-    use crate::config::Distribution;
-    use crate::host::fake::Scratch;
 
     #[tokio::test]
     async fn nfs_takes_the_native_snapshotter_on_request() {
@@ -92,9 +72,8 @@ mod tests {
             "/proc/self/mountinfo",
             "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 0:9 / /data rw - nfs4 nas:/k rw\n",
         );
-        assert_eq!(seen("snapshotter", &Facts::sample(&scratch, Distribution::K3s, "")).await.0, []);
-        let mut facts =
-            Facts::sample(&scratch, Distribution::K3s, "cluster: {extra_config: {data-dir: /data/k3s}}");
+        assert_eq!(seen("snapshotter", &scratch.facts(K3s, "")).await.0, []);
+        let mut facts = scratch.facts(K3s, "cluster: {extra_config: {data-dir: /data/k3s}}");
         assert_repairs("snapshotter", Code::SnapshotterUnsupported, &scratch, &mut facts).await;
     }
 }

@@ -1,13 +1,8 @@
 //! Edits of the runtime's files. `cat` stands in for `containerd config dump`; the lab runs the real one.
 
-use crate::checks::testing::{assert_repairs, check};
-use crate::config::Distribution;
-use crate::distro::{ServerFacts, read_yaml};
-use crate::facts::Facts;
+use crate::checks::testing::*;
+use crate::distro::read_yaml;
 use crate::facts::{Cache, HeadStart};
-use crate::faults::Code;
-use crate::host::fake::Scratch;
-use crate::kube::fake::Authority;
 use crate::runtime::config::MAIN_FILE;
 
 const CRI: &str = "plugins.\"io.containerd.grpc.v1.cri\"";
@@ -22,7 +17,7 @@ fn with_containerd(config_toml: &str, config: &str) -> (Scratch, Facts) {
     scratch.program("containerd", "! grep -q refused \"$2\" && cat \"$2\"");
     scratch.write(MAIN_FILE, config_toml);
     scratch.write("/ca.pem", &Authority::new("ca", None).pem());
-    let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, config).knowing(ServerFacts::sample());
+    let mut facts = scratch.facts(Kubeadm, config).knowing(ServerFacts::sample());
     facts.cache = Cache::new(Some(HeadStart::Take), Default::default());
     (scratch, facts)
 }
@@ -105,7 +100,7 @@ async fn mirrors_join_the_users_own_and_go_again_when_they_are_removed() {
         (Some("/ca.pem"), Some("Basic cHVsbDphICJxdW90ZWQiIG9uZQ=="))
     );
     assert_eq!(scratch.mode(path), 0o600);
-    check("registries", &Facts::sample(&scratch, Distribution::Kubeadm, "")).await;
+    check("registries", &scratch.facts(Kubeadm, "")).await;
     assert_eq!([scratch.read(path), scratch.read(MAIN_FILE)], [own, "version = 2\n"]);
 }
 
@@ -130,13 +125,7 @@ async fn k3s_gets_the_same_in_registries_yaml() {
         path,
         "# own\nmirrors:\n  docker.io:\n    endpoint: [https://own.test]\n    rewrite: {a: b}\n",
     );
-    assert_repairs(
-        "registries",
-        Code::ImagePullFailed,
-        &scratch,
-        &mut Facts::sample(&scratch, Distribution::K3s, REGISTRIES),
-    )
-    .await;
+    assert_repairs("registries", Code::ImagePullFailed, &scratch, &mut scratch.facts(K3s, REGISTRIES)).await;
     let expected = serde_json::json!({
         "mirrors": {"docker.io": {"endpoint": ["https://mirror.test:5000", "https://own.test"], "rewrite": {"a": "b"}}},
         "configs": {"mirror.test:5000": {"auth": {"username": "pull", "password": "a \"quoted\" one"}, "tls": {"ca_file": "/ca.pem"}}},
@@ -159,11 +148,7 @@ async fn only_the_registries_file_that_k3s_reads_is_judged() {
     for (broken, faults) in [("/etc/rancher/k3s/registries.yaml", 0), ("/own.yaml", 1)] {
         let scratch = Scratch::new();
         scratch.write(broken, "a: [");
-        let facts = Facts::sample(
-            &scratch,
-            Distribution::K3s,
-            "cluster: {extra_config: {private-registry: /own.yaml}}",
-        );
+        let facts = scratch.facts(K3s, "cluster: {extra_config: {private-registry: /own.yaml}}");
         assert_eq!(check("registries", &facts).await.faults.len(), faults, "{broken}");
     }
 }
@@ -180,7 +165,7 @@ async fn odd_text_stays_text_in_both_formats() {
     let hosts: toml_edit::DocumentMut =
         scratch.read("/etc/containerd/certs.d/a.test/hosts.toml").parse().unwrap();
     assert_eq!([0, 1].map(|it| hosts["ca"][it].as_str()), [Some("/own.pem"), Some(ca)]);
-    check("registries", &Facts::sample(&scratch, Distribution::K3s, &config.to_string())).await;
+    check("registries", &scratch.facts(K3s, &config.to_string())).await;
     assert_eq!(
         read_yaml(&scratch.host.files, "/etc/rancher/k3s/registries.yaml").unwrap()["configs"]["a.test"],
         serde_json::json!({"auth": {"username": user, "password": "0x1F"}, "tls": {"ca_file": ca}})
@@ -193,7 +178,7 @@ runtime_type = 'io.containerd.runc.v2'
 ";
 
 async fn ask_ahead(scratch: &Scratch) {
-    let mut facts = Facts::sample(scratch, Distribution::Kubeadm, "");
+    let mut facts = scratch.facts(Kubeadm, "");
     facts.cache = Cache::new(Some(HeadStart::Give), Default::default());
     crate::checks::ask_ahead(&facts).await;
 }

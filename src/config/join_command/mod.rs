@@ -23,8 +23,8 @@ pub enum JoinCommandError {
     ServerLine(&'static str),
     #[error("expected a line with `kubeadm join`, `k3s agent`, `rke2 agent`, or the k3s or RKE2 installer")]
     NotAJoin,
-    #[error("the line also runs `{0}`; leave that out, or make it a hook")]
-    OtherCommand(String),
+    #[error("the line also runs {0}; leave that out, or make it a hook")]
+    OtherCommand(&'static str),
     #[error("the line gives no {0}")]
     Missing(&'static str),
     #[error("{0} needs a value")]
@@ -49,13 +49,11 @@ pub fn expand(line: &str) -> Result<Value, JoinCommandError> {
             ("rke2", _) => rancher::expand(Distribution::Rke2, command, false)?,
             ("sh" | "bash", Some(distribution)) => rancher::expand(distribution, command, true)?,
             ("curl" | "wget", Some(_)) => continue,
-            (other, _) if commands.len() > 1 && other.len() <= 16 => {
-                return Err(JoinCommandError::OtherCommand(other.to_owned()));
-            }
+            (other, _) if commands.len() > 1 => return Err(other_command(other)),
             _ => return Err(JoinCommandError::NotAJoin),
         };
         if tree.replace(this).is_some() {
-            return Err(JoinCommandError::OtherCommand(command.program.clone()));
+            return Err(other_command(&command.program));
         }
     }
     let tree = tree.ok_or(JoinCommandError::NotAJoin)?;
@@ -66,6 +64,12 @@ pub fn expand(line: &str) -> Result<Value, JoinCommandError> {
         }
         _ => Ok(tree),
     }
+}
+
+/// Any other word may be the rest of a secret that has a `;` in it.
+fn other_command(program: &str) -> JoinCommandError {
+    const USUAL: &str = "apt apt-get cat curl dnf echo k3s kubeadm kubectl mkdir modprobe rke2 sed sleep swapoff sysctl systemctl";
+    JoinCommandError::OtherCommand(USUAL.split(' ').find(|it| *it == program).unwrap_or("another command"))
 }
 
 fn installer_of(command: &Command) -> Option<Distribution> {

@@ -118,7 +118,12 @@ pub fn arguments(words: &[String], switches: &[&str]) -> Result<Vec<Argument>, J
             None if switches.contains(&flag) => (flag, "true"),
             None => {
                 let value = words.next_if(|value| !value.starts_with("--") || flag.ends_with("-arg"));
-                (flag, value.ok_or_else(|| JoinCommandError::NoValue(format!("--{flag}")))?.as_str())
+                // In `-tSECRET`, the value is part of the word.
+                let missing = match word.starts_with("--") || flag.len() == 1 {
+                    true => JoinCommandError::NoValue(word.clone()),
+                    false => JoinCommandError::Stray,
+                };
+                (flag, value.ok_or(missing)?.as_str())
             }
         };
         // Eviction thresholds hold < and >.

@@ -87,7 +87,7 @@ fn a_placeholder_is_refused() {
 
 #[test]
 fn nothing_else_in_a_line_is_run_or_dropped_in_silence() {
-    assert_eq!(expand("swapoff -a && kubeadm join a:1 --token a.b"), Err(OtherCommand("swapoff".to_owned())));
+    assert_eq!(expand("swapoff -a && kubeadm join a:1 --token a.b"), Err(OtherCommand("swapoff")));
     assert_eq!(
         expand("kubeadm join a:1 --token a.b --skip-phases preflight"),
         Err(Unsupported("--skip-phases".to_owned()))

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use super::tls::Tls;
 
 /// For each of: the TLS handshake, the wait for a request's head, and its body.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this, a connection may finish its request and no more. It bounds a client that reads slowly.
 const LONGEST_LIFE: Duration = Duration::from_secs(300);
 const LAST_REQUEST: Duration = Duration::from_secs(60);
@@ -98,7 +98,7 @@ fn first_of_the_greediest(mut peers: impl Iterator<Item = IpAddr> + Clone) -> Op
 async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, stopping: watch::Receiver<()>) {
     let _ = stream.set_nodelay(true);
     let Some(tls) = tls else { return converse(stream, router, stopping).await };
-    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+    if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, tls.accept(stream)).await {
         converse(stream, router, stopping).await;
     }
 }
@@ -110,7 +110,7 @@ async fn converse(
 ) {
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(READ_TIMEOUT)
         .max_buf_size(LARGEST_HEAD)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     let mut connection = pin!(connection);

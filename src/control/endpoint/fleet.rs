@@ -7,13 +7,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::claim::Claim;
 use super::intake::Receipt;
-use super::metrics::Tally;
+use super::metrics::Metrics;
 use crate::faults::printable;
 
 /// The known states, worst first.
 pub const STATES: [&str; 6] = ["failed", "degraded", "waiting", "running", "ready", "idle"];
 /// An agent that is ready or idle repeats itself this many times less often.
-const SETTLED_PATIENCE: u32 = 10;
+const SETTLED_HEARTBEAT_FACTOR: u32 = 10;
 
 /// Milliseconds since 1970, by the endpoint's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +58,7 @@ pub struct Machine {
 }
 
 /// A machine as it looks at one moment.
-pub struct Sighting {
+pub struct MachineStatus {
     pub claim: Arc<Claim>,
     pub unheard_for: Duration,
     /// How long the claim is known to have held.
@@ -77,7 +77,7 @@ pub enum Standing {
     Idle,
 }
 
-impl Sighting {
+impl MachineStatus {
     /// A fault outranks silence: the VM that an autoscaler destroyed is the one to learn from.
     pub fn standing(&self) -> Standing {
         match self.claim.state.as_str() {
@@ -95,13 +95,17 @@ pub struct Fleet {
     machines: HashMap<String, Machine>,
     most_machines: usize,
     silent_after: Duration,
-    pub tally: Tally,
+    pub metrics: Metrics,
 }
 
 impl Fleet {
-    pub fn new(machines: Vec<Machine>, most_machines: usize, silent_after: Duration) -> Fleet {
+    pub fn new(
+        machines: Vec<Machine>,
+        most_machines: usize,
+        silent_after: Duration,
+    ) -> prometheus::Result<Fleet> {
         let machines = machines.into_iter().map(|machine| (machine.claim.machine.clone(), machine)).collect();
-        Fleet { machines, most_machines, silent_after, tally: Tally::default() }
+        Ok(Fleet { machines, most_machines, silent_after, metrics: Metrics::new()? })
     }
 
     /// For how many more machines.
@@ -110,11 +114,11 @@ impl Fleet {
     }
 
     pub fn note(&mut self, claim: Arc<Claim>, receipt: Receipt, now: Time) {
-        self.tally.count(receipt);
+        self.metrics.count(receipt);
         match (receipt, self.machines.get_mut(&claim.machine)) {
             (Receipt::Latest, known) => {
                 let before = known.map(|known| &*known.claim);
-                self.tally.time_stages(before, &claim);
+                self.metrics.time_stages(before, &claim);
                 let is_news = before.is_none_or(|it| it.state != claim.state || it.cause() != claim.cause());
                 if is_news && claim.needs_a_person() {
                     let (name, cause) = (claim.name(), claim.cause().unwrap_or("unknown"));
@@ -132,21 +136,21 @@ impl Fleet {
         self.machines.remove(machine);
     }
 
-    pub fn sighting(&self, machine: &str, now: Time) -> Option<Sighting> {
-        self.machines.get(machine).map(|machine| self.sight(machine, now))
+    pub fn status(&self, machine: &str, now: Time) -> Option<MachineStatus> {
+        self.machines.get(machine).map(|machine| self.status_of(machine, now))
     }
 
-    pub fn sightings(&self, now: Time) -> Vec<Sighting> {
-        self.machines.values().map(|machine| self.sight(machine, now)).collect()
+    pub fn statuses(&self, now: Time) -> Vec<MachineStatus> {
+        self.machines.values().map(|machine| self.status_of(machine, now)).collect()
     }
 
-    fn sight(&self, Machine { claim, received, heard }: &Machine, now: Time) -> Sighting {
-        let patience =
-            self.silent_after.saturating_mul(if claim.is_settled() { SETTLED_PATIENCE } else { 1 });
+    fn status_of(&self, Machine { claim, received, heard }: &Machine, now: Time) -> MachineStatus {
+        let silence_timeout =
+            self.silent_after.saturating_mul(if claim.is_settled() { SETTLED_HEARTBEAT_FACTOR } else { 1 });
         let unheard_for = now.since(*heard);
-        let is_silent = unheard_for > patience;
+        let is_silent = unheard_for > silence_timeout;
         let unchanged_for = if is_silent { heard.since(*received) } else { now.since(*received) };
-        Sighting { claim: Arc::clone(claim), unheard_for, unchanged_for, is_silent }
+        MachineStatus { claim: Arc::clone(claim), unheard_for, unchanged_for, is_silent }
     }
 }
 
@@ -162,8 +166,8 @@ mod tests {
         for (state, last_quiet_minute) in [("running", 3), ("failed", 3), ("ready", 30), ("idle", 30)] {
             let report = json!({"machine": "m", "run": "r", "sequence": 1, "state": state});
             let claim = Arc::new(Claim::of(&report).unwrap());
-            let mut fleet = Fleet::new(Vec::new(), 1, Duration::from_secs(180));
-            let is_silent = |fleet: &Fleet, minute| fleet.sighting("m", minutes(minute)).unwrap().is_silent;
+            let mut fleet = Fleet::new(Vec::new(), 1, Duration::from_secs(180)).unwrap();
+            let is_silent = |fleet: &Fleet, minute| fleet.status("m", minutes(minute)).unwrap().is_silent;
             fleet.note(Arc::clone(&claim), Receipt::Latest, minutes(0));
             assert!(
                 !is_silent(&fleet, last_quiet_minute) && is_silent(&fleet, last_quiet_minute + 1),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::claim::Claim;
-use super::fleet::{STATES, Sighting, Standing, roughly};
+use super::fleet::{MachineStatus, STATES, Standing, roughly};
 use super::tokens::{self, TokenError};
 use crate::config::is_loopback;
 use crate::faults::printable;
@@ -61,7 +61,7 @@ pub async fn machines(arguments: &MachinesArguments, out: Output) -> Exit {
     match fetch(arguments).await.and_then(by_urgency) {
         Ok(fleet) if out.is_json => out.json(&fleet.iter().map(|(_, report)| report).collect::<Vec<_>>()),
         Ok(fleet) => {
-            out.print(&table(&fleet.into_iter().map(|(sighting, _)| sighting).collect::<Vec<_>>(), out))
+            out.print(&table(&fleet.into_iter().map(|(machine, _)| machine).collect::<Vec<_>>(), out))
         }
         Err(error @ (ListError::Unprotected | ListError::Token(_) | ListError::Authority(_))) => {
             return out.error(Exit::WrongCall, error);
@@ -106,13 +106,13 @@ async fn fetch(arguments: &MachinesArguments) -> Result<Vec<Value>, ListError> {
     serde_json::from_slice(&body).map_err(|error| ListError::Nonsense(error.to_string()))
 }
 
-fn by_urgency(reports: Vec<Value>) -> Result<Vec<(Sighting, Value)>, ListError> {
+fn by_urgency(reports: Vec<Value>) -> Result<Vec<(MachineStatus, Value)>, ListError> {
     let mut fleet = Vec::new();
     for report in reports {
         let claim = Claim::of(&report).map_err(|error| ListError::Nonsense(error.to_string()))?.into();
         let unheard_for = Duration::from_secs(report["contact"]["seconds_ago"].as_u64().unwrap_or(0));
         let is_silent = report["contact"]["silent"] == true;
-        fleet.push((Sighting { claim, unheard_for, unchanged_for: Duration::ZERO, is_silent }, report));
+        fleet.push((MachineStatus { claim, unheard_for, unchanged_for: Duration::ZERO, is_silent }, report));
     }
     fleet.sort_by_cached_key(|(it, _)| {
         (it.standing(), it.claim.cause().map(str::to_owned), it.claim.name().to_owned())
@@ -120,7 +120,7 @@ fn by_urgency(reports: Vec<Value>) -> Result<Vec<(Sighting, Value)>, ListError> 
     Ok(fleet)
 }
 
-fn table(fleet: &[Sighting], out: Output) -> String {
+fn table(fleet: &[MachineStatus], out: Output) -> String {
     if fleet.is_empty() {
         return "no machine has reported yet\n".to_owned();
     }
@@ -128,7 +128,7 @@ fn table(fleet: &[Sighting], out: Output) -> String {
     let rows: Vec<_> = std::iter::once(heading).chain(fleet.iter().map(row)).collect();
     let widths: [usize; 6] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let inks = fleet.iter().map(|sighting| match sighting.standing() {
+    let inks = fleet.iter().map(|machine| match machine.standing() {
         Standing::Failing => 31,
         Standing::Retrying => 33,
         Standing::Joining => 36,
@@ -144,7 +144,7 @@ fn table(fleet: &[Sighting], out: Output) -> String {
         }
         text = text + cells.join("  ").trim_end() + "\n";
     }
-    let count = |wanted: &dyn Fn(&Sighting) -> bool| fleet.iter().filter(|it| wanted(it)).count();
+    let count = |wanted: &dyn Fn(&MachineStatus) -> bool| fleet.iter().filter(|it| wanted(it)).count();
     let states = STATES.map(|state| (state, count(&|it| it.claim.state == state)));
     let counts =
         states.into_iter().chain([("silent", count(&|it| it.is_silent))]).filter(|(_, count)| *count > 0);
@@ -152,7 +152,7 @@ fn table(fleet: &[Sighting], out: Output) -> String {
     format!("{text}\n{} in all{counts}\n", fleet.len())
 }
 
-fn row(Sighting { claim, unheard_for, is_silent, .. }: &Sighting) -> [String; 6] {
+fn row(MachineStatus { claim, unheard_for, is_silent, .. }: &MachineStatus) -> [String; 6] {
     let cause = claim.cause().map(|code| format!("{code}: {}", claim.headline)).unwrap_or_default();
     let heard = format!("{} ago{}", roughly(*unheard_for), if *is_silent { " (silent)" } else { "" });
     let cells = [

@@ -1,6 +1,10 @@
-//! The fleet in Prometheus's text format.
+//! The fleet as Prometheus metrics.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Registry, TextEncoder, opts,
+};
 
 use super::claim::Claim;
 use super::fleet::{Fleet, STATES, Time};
@@ -8,27 +12,33 @@ use super::intake::Receipt;
 use crate::faults::{Code, Stage};
 
 const BUCKETS: [f64; 11] = [0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0];
+/// In the order of [`Receipt`].
+const RESULTS: [&str; 4] = ["latest", "late", "repeat", "no_room"];
 /// How many words that this version does not know may become values of one label.
-const MOST_STRANGERS: usize = 16;
+const MOST_UNKNOWN_VALUES: usize = 16;
 
 /// What has happened since the endpoint started.
-#[derive(Clone, Default)]
-pub struct Tally {
-    receipts: BTreeMap<Receipt, u64>,
-    durations: BTreeMap<String, Histogram>,
-    strangers: BTreeMap<&'static str, BTreeSet<String>>,
+pub struct Metrics {
+    reports: IntCounterVec,
+    durations: HistogramVec,
+    unknown_values: BTreeMap<&'static str, BTreeSet<String>>,
 }
 
-#[derive(Clone, Default)]
-struct Histogram {
-    at_most: [u64; BUCKETS.len()],
-    count: u64,
-    sum: f64,
-}
+impl Metrics {
+    pub fn new() -> prometheus::Result<Metrics> {
+        let options = opts!("reports_total", "Well-formed reports, by what became of them.");
+        let reports = IntCounterVec::new(options, &["result"])?;
+        RESULTS.iter().for_each(|result| reports.with_label_values(&[result]).reset());
+        let options = HistogramOpts::new(
+            "stage_duration_seconds",
+            "How long finished stages took, by the agents' clocks.",
+        );
+        let durations = HistogramVec::new(options.buckets(BUCKETS.into()), &["stage"])?;
+        Ok(Metrics { reports, durations, unknown_values: BTreeMap::new() })
+    }
 
-impl Tally {
-    pub fn count(&mut self, receipt: Receipt) {
-        *self.receipts.entry(receipt).or_default() += 1;
+    pub fn count(&self, receipt: Receipt) {
+        self.reports.with_label_values(&[RESULTS[receipt as usize]]).inc();
     }
 
     /// Times each stage once, when it is first seen to be done.
@@ -39,108 +49,55 @@ impl Tally {
                 earlier.is_some_and(|it| before.run == claim.run || it.seconds == stage.seconds)
             });
             if !is_timed {
-                let name = self.admit("stage", &stage.name, Stage::ALL.map(Stage::name));
-                let histogram = self.durations.entry(name.to_owned()).or_default();
-                for (count, bound) in histogram.at_most.iter_mut().zip(BUCKETS) {
-                    *count += u64::from(stage.seconds <= bound);
-                }
-                histogram.count += 1;
-                histogram.sum += stage.seconds;
+                let name = self.label_value("stage", &stage.name, &Stage::ALL.map(Stage::name));
+                self.durations.with_label_values(&[name]).observe(stage.seconds);
             }
         }
     }
 
     /// The value of `label` under which `word` is counted.
-    fn admit<'a>(
-        &mut self,
-        label: &'static str,
-        word: &'a str,
-        known: impl IntoIterator<Item = &'a str>,
-    ) -> &'a str {
-        if known.into_iter().any(|known| known == word) {
-            return word;
+    fn label_value(&mut self, label: &'static str, word: &str, known: &[&str]) -> String {
+        if known.contains(&word) {
+            return word.to_owned();
         }
-        let strangers = self.strangers.entry(label).or_default();
-        if strangers.len() < MOST_STRANGERS && !word.is_empty() {
-            strangers.insert(word.to_owned());
+        // The format has an escape for no other control character.
+        let word = word.replace(|c: char| c.is_control() && c != '\n', " ");
+        let admitted = self.unknown_values.entry(label).or_default();
+        if admitted.len() < MOST_UNKNOWN_VALUES && !word.is_empty() {
+            admitted.insert(word.clone());
         }
-        if strangers.contains(word) { word } else { "other" }
+        if admitted.contains(&word) { word } else { "other".to_owned() }
     }
 }
 
-pub fn render(fleet: &mut Fleet, now: Time) -> String {
-    let (sightings, room, tally) = (fleet.sightings(now), fleet.room(), &mut fleet.tally);
-    let zeros = |words: &[&'static str]| words.iter().map(|&word| (word, 0)).collect::<BTreeMap<&str, u64>>();
+pub fn render(fleet: &mut Fleet, now: Time) -> prometheus::Result<String> {
+    let (machines, room, metrics) = (fleet.statuses(now), fleet.room(), &mut fleet.metrics);
+    let registry = Registry::new_custom(Some("joinagent".to_owned()), None)?;
+    let gauge = |name: &str, help: &str, label: &str, zeros: &[&str]| {
+        let gauge = IntGaugeVec::new(opts!(name, help), &[label])?;
+        zeros.iter().for_each(|value| gauge.with_label_values(&[value]).set(0));
+        registry.register(Box::new(gauge.clone())).map(|()| gauge)
+    };
     let codes: Vec<&str> = Code::ALL.iter().map(|code| code.name()).collect();
-    let (mut states, mut silent) = (zeros(&STATES), zeros(&STATES));
-    let (mut faults, mut warnings) = (zeros(&codes), zeros(&[]));
-    for sighting in &sightings {
-        let claim = &sighting.claim;
-        let state = tally.admit("state", &claim.state, STATES);
-        *states.entry(state).or_default() += 1;
-        *silent.entry(state).or_default() += u64::from(sighting.is_silent);
-        for (counts, claimed) in [(&mut faults, &claim.fault_codes), (&mut warnings, &claim.warning_codes)] {
-            let distinct: BTreeSet<_> =
-                claimed.iter().map(|code| tally.admit("code", code, codes.iter().copied())).collect();
-            distinct.into_iter().for_each(|code| *counts.entry(code).or_default() += 1);
+    let states = gauge("machines", "Machines, by the state in their latest report.", "state", &STATES)?;
+    let silent =
+        gauge("machines_silent", "Those of the machines that have stopped reporting.", "state", &STATES)?;
+    let faults = gauge("faults", "Machines whose latest report has this fault.", "code", &codes)?;
+    let warnings = gauge("warnings", "Machines whose latest report has this warning.", "code", &[])?;
+    for machine in &machines {
+        let (claim, state) = (&machine.claim, [metrics.label_value("state", &machine.claim.state, &STATES)]);
+        states.with_label_values(&state).inc();
+        silent.with_label_values(&state).add(machine.is_silent.into());
+        for (gauge, claimed) in [(&faults, &claim.fault_codes), (&warnings, &claim.warning_codes)] {
+            let distinct =
+                BTreeSet::from_iter(claimed.iter().map(|it| metrics.label_value("code", it, &codes)));
+            distinct.iter().for_each(|code| gauge.with_label_values(&[code]).inc());
         }
     }
-    let receipts = [
-        ("latest", Receipt::Latest),
-        ("late", Receipt::Late),
-        ("repeat", Receipt::Repeat),
-        ("no_room", Receipt::NoRoom),
-    ];
-    let receipts = receipts.map(|(word, receipt)| (word, tally.receipts.get(&receipt).copied().unwrap_or(0)));
-
-    let mut out = String::new();
-    for (name, kind, help, label, counts) in [
-        ("machines", "gauge", "Machines, by the state in their latest report.", "state", states),
-        ("machines_silent", "gauge", "Those of the machines that have stopped reporting.", "state", silent),
-        ("faults", "gauge", "Machines whose latest report has this fault.", "code", faults),
-        ("warnings", "gauge", "Machines whose latest report has this warning.", "code", warnings),
-        (
-            "reports_total",
-            "counter",
-            "Well-formed reports, by what became of them.",
-            "result",
-            receipts.into(),
-        ),
-    ] {
-        out += &heading(name, kind, help);
-        for (value, count) in counts {
-            out += &format!("joinagent_{name}{{{label}=\"{}\"}} {count}\n", escape(value));
-        }
-    }
-    out += &heading("machine_slots_free", "gauge", "How many more machines --max-machines allows.");
-    out += &format!("joinagent_machine_slots_free {room}\n");
-    out + &durations(tally)
-}
-
-fn durations(tally: &Tally) -> String {
-    let name = "stage_duration_seconds";
-    let mut out = heading(name, "histogram", "How long finished stages took, by the agents' clocks.");
-    for (stage, Histogram { at_most, count, sum }) in &tally.durations {
-        let stage = format!("stage=\"{}\"", escape(stage));
-        for (bound, count) in BUCKETS.iter().zip(at_most) {
-            out += &format!("joinagent_{name}_bucket{{{stage},le=\"{bound}\"}} {count}\n");
-        }
-        out += &format!("joinagent_{name}_bucket{{{stage},le=\"+Inf\"}} {count}\n");
-        out += &format!("joinagent_{name}_sum{{{stage}}} {sum}\njoinagent_{name}_count{{{stage}}} {count}\n");
-    }
-    out
-}
-
-fn heading(name: &str, kind: &str, help: &str) -> String {
-    format!("# HELP joinagent_{name} {help}\n# TYPE joinagent_{name} {kind}\n")
-}
-
-/// Other control characters have no escape in the format, so they are spelt out.
-fn escape(value: &str) -> String {
-    let escaped = value.chars().map(|c| match c {
-        '\\' | '"' | '\n' => c.escape_default().to_string(),
-        _ if c.is_control() => format!("\\{}", c.escape_unicode()),
-        _ => c.to_string(),
-    });
-    escaped.collect()
+    let free = IntGauge::new("machine_slots_free", "How many more machines --max-machines allows.")?;
+    free.set(room as i64);
+    registry.register(Box::new(free))?;
+    registry.register(Box::new(metrics.reports.clone()))?;
+    registry.register(Box::new(metrics.durations.clone()))?;
+    TextEncoder::new().encode_to_string(&registry.gather())
 }

@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 
 use super::access::{Access, Role};
 use super::claim::Claim;
-use super::connections::PATIENCE;
+use super::connections::READ_TIMEOUT;
 use super::database::{Database, Stored};
-use super::desk::{Desk, Question};
 use super::fleet::Time;
 use super::intake::{Receipt, Report};
+use super::name_queue::{NameQueue, NameRequest};
 use super::problem::Problem;
 use super::store::{Store, StoreError};
 use super::{metrics, page};
@@ -34,7 +34,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub struct Endpoint {
     pub access: Access,
     pub store: Store,
-    pub desk: Desk,
+    pub name_queue: NameQueue,
     pub is_tls: bool,
 }
 
@@ -85,7 +85,7 @@ pub async fn read_body(body: Body) -> Result<Vec<u8>, Problem> {
         }
         Ok::<(), axum::Error>(())
     };
-    let outcome = tokio::time::timeout(PATIENCE, reading).await;
+    let outcome = tokio::time::timeout(READ_TIMEOUT, reading).await;
     match outcome {
         _ if length > LARGEST_BODY => {
             Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 64 KiB"))
@@ -136,13 +136,13 @@ async fn add_report(State(endpoint): Shared, body: Bytes) -> Result<Response, Pr
 }
 
 async fn look_up(State(endpoint): Shared, Path(machine): Path<String>) -> Result<Json<Value>, Problem> {
-    Ok(Json(json!({"name": endpoint.desk.ask(Question::LookUp { machine }).await?})))
+    Ok(Json(json!({"name": endpoint.name_queue.ask(NameRequest::LookUp { machine }).await?})))
 }
 
 async fn release(State(endpoint): Shared, Path(machine): Path<String>) -> Result<Json<Value>, Problem> {
-    let sighting = endpoint.store.fleet().sighting(&machine, Time::now());
-    let reported = sighting.map(|it| it.claim.node.clone()).filter(|node| !node.is_empty());
-    Ok(Json(json!({"name": endpoint.desk.ask(Question::Release { machine, reported }).await?})))
+    let known = endpoint.store.fleet().status(&machine, Time::now());
+    let reported = known.map(|it| it.claim.node.clone()).filter(|node| !node.is_empty());
+    Ok(Json(json!({"name": endpoint.name_queue.ask(NameRequest::Release { machine, reported }).await?})))
 }
 
 fn no_such_machine() -> Problem {
@@ -168,7 +168,7 @@ async fn list_machines(State(endpoint): Shared, Query(listing): Query<Listing>) 
             return stored.document;
         };
         let now = Time::now();
-        let is_silent = endpoint.store.fleet().sighting(&stored.machine, now).is_none_or(|it| it.is_silent);
+        let is_silent = endpoint.store.fleet().status(&stored.machine, now).is_none_or(|it| it.is_silent);
         let seconds_ago = now.since(stored.heard).as_secs();
         let contact =
             json!({"heard": stored.heard.to_string(), "seconds_ago": seconds_ago, "silent": is_silent});
@@ -178,7 +178,7 @@ async fn list_machines(State(endpoint): Shared, Query(listing): Query<Listing>) 
 }
 
 async fn list_history(State(endpoint): Shared, Path(machine): Path<String>) -> Result<Response, Problem> {
-    endpoint.store.fleet().sighting(&machine, Time::now()).ok_or_else(no_such_machine)?;
+    endpoint.store.fleet().status(&machine, Time::now()).ok_or_else(no_such_machine)?;
     let piece = move |database: &Database, after| database.history(&machine, after);
     Ok(json_array(endpoint.store.clone(), piece, |stored| stored.document))
 }
@@ -208,7 +208,8 @@ fn json_array(
     ([(header::CONTENT_TYPE, "application/json")], Body::from_stream(pieces)).into_response()
 }
 
-async fn show_metrics(State(endpoint): Shared) -> Response {
+async fn show_metrics(State(endpoint): Shared) -> Result<Response, Problem> {
     let text = metrics::render(&mut endpoint.store.fleet(), Time::now());
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+    let text = text.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }

@@ -16,8 +16,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::access::Access;
 use super::connections;
 use super::database::{Database, OpenError};
-use super::desk::Desk;
 use super::fleet::Fleet;
+use super::name_queue::NameQueue;
 use super::routes::{self, Endpoint};
 use super::store::{Limits, Store};
 use super::tls::{Tls, TlsError};
@@ -152,12 +152,13 @@ async fn run(arguments: &ServeArguments, out: Output) -> Result<(), ServeError> 
     });
     let _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("listening on {url}"))]);
 
-    let fleet = Fleet::new(machines, arguments.max_machines as usize, arguments.silent_after);
+    let fleet = Fleet::new(machines, arguments.max_machines as usize, arguments.silent_after)
+        .map_err(io::Error::other)?;
     let limits =
         Limits { reports_per_machine: arguments.max_reports_per_machine, mib: arguments.max_data_mib };
     let (store, thread) = Store::start(database, fleet, limits);
-    let (desk, answering) = Desk::open(&names);
-    let router = routes::router(Endpoint { access, store: store.clone(), desk, is_tls: tls.is_some() });
+    let (name_queue, answering) = NameQueue::open(&names);
+    let router = routes::router(Endpoint { access, store: store.clone(), name_queue, is_tls: tls.is_some() });
     let naming = async {
         tokio::join!(answering, names.keep_inventory());
         std::future::pending().await

@@ -1,4 +1,4 @@
-//! How the endpoint reaches the cluster. FileView are read at each use, because tokens and certificates rotate.
+//! How the endpoint reaches the cluster. Files are read at each use, because tokens and certificates rotate.
 
 use std::path::{Path, PathBuf};
 

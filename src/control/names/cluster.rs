@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::decision::{Holder, Holding, NodeName};
-use super::{Refusal, Uuid};
+use super::{Refusal, SystemUuid};
 use crate::kube::{Client, KubeError};
 
 const SERVER_ROLES: [&str; 3] = ["control-plane", "master", "etcd"];
@@ -95,6 +95,6 @@ pub(super) fn holder(node: &Value, now: SystemTime) -> Holder {
     Holder {
         is_worker: !SERVER_ROLES.iter().any(has_role),
         not_ready_for: ready.is_none_or(|ready| ready["status"] != "True").then(|| age(since, now)),
-        uuid: status["nodeInfo"]["systemUUID"].as_str().and_then(Uuid::parse),
+        uuid: status["nodeInfo"]["systemUUID"].as_str().and_then(SystemUuid::parse),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::inventory::{Inventory, Vm};
-use super::{Refusal, Uuid};
+use super::{Refusal, SystemUuid};
 use crate::config::{Span, is_node_name};
 
 /// Both times are cut to whole seconds.
@@ -37,12 +37,12 @@ pub struct Holder {
     pub is_worker: bool,
     /// `None` while it is Ready.
     pub not_ready_for: Option<Duration>,
-    pub uuid: Option<Uuid>,
+    pub uuid: Option<SystemUuid>,
 }
 
 /// What the hypervisor says beyond its list.
 #[derive(Clone, Debug, Default)]
-pub struct Testimony {
+pub struct VmFacts {
     /// The claimant's; `None` unless it runs.
     pub uptime: Option<Duration>,
     pub may_list_all: bool,
@@ -79,13 +79,13 @@ pub fn by_inventory(
     claimant: &Vm,
     holding: &Holding,
     inventory: &Inventory,
-    testimony: &Testimony,
+    vm_facts: &VmFacts,
 ) -> Result<(), Refusal> {
     let id = claimant.listed.id;
-    deny_if!(testimony.uptime.is_none(), "VM {id}, which asks for `{name}`, is not running");
+    deny_if!(vm_facts.uptime.is_none(), "VM {id}, which asks for `{name}`, is not running");
     if let Some(holder) = &holding.node {
         is_down(name, holder, claimant.uuid)?;
-        is_gone(name, holder, inventory, testimony)?;
+        is_gone(name, holder, inventory, vm_facts)?;
     }
     let is_namesake = |vm: &&Vm| !vm.is_template && vm.name.as_ref().is_some_and(|it| answers_to(it, name));
     for other in inventory.vms.values().filter(is_namesake).filter(|vm| vm.listed.id != id) {
@@ -93,14 +93,14 @@ pub fn by_inventory(
         let is_rival = other.listed.status != "stopped" || holding.node.is_none();
         deny_if!(is_rival, "VM {} is named `{name}` too", other.listed.id);
     }
-    let started = testimony.uptime.unwrap_or_default() + ROUNDING;
+    let started = vm_facts.uptime.unwrap_or_default() + ROUNDING;
     let is_recent = holding.node.is_none() && holding.secrets.iter().any(|&age| age <= started);
     deny_if!(
         is_recent,
         "the password of `{name}` was set after VM {id} started, so its owner may be joining now"
     );
     deny_if!(
-        !testimony.may_list_all,
+        !vm_facts.may_list_all,
         "the Proxmox token may not see every VM; it needs VM.Audit on /vms, with propagation"
     );
     inventory
@@ -110,7 +110,7 @@ pub fn by_inventory(
 
 pub fn by_time(
     NodeName(name): &NodeName,
-    claimant: Option<Uuid>,
+    claimant: Option<SystemUuid>,
     holding: &Holding,
     limit: Duration,
 ) -> Result<(), Refusal> {
@@ -127,13 +127,13 @@ pub fn by_time(
 }
 
 /// For how long, if it is.
-fn is_down(name: &str, holder: &Holder, claimant: Option<Uuid>) -> Result<Duration, Refusal> {
+fn is_down(name: &str, holder: &Holder, claimant: Option<SystemUuid>) -> Result<Duration, Refusal> {
     deny_if!(!holder.is_worker, "the Node `{name}` is part of the control plane");
     deny_if!(claimant.is_some() && holder.uuid == claimant, "the Node `{name}` is this machine's own");
     holder.not_ready_for.ok_or_else(|| Refusal::Denied(format!("the Node `{name}` is Ready")))
 }
 
-fn is_gone(name: &str, holder: &Holder, inventory: &Inventory, testimony: &Testimony) -> Result<(), Refusal> {
+fn is_gone(name: &str, holder: &Holder, inventory: &Inventory, vm_facts: &VmFacts) -> Result<(), Refusal> {
     deny_if!(holder.uuid.is_none(), "the Node `{name}` has no UUID by which to find its VM");
     if let Some(vm) = inventory.vms.values().find(|vm| vm.uuid == holder.uuid) {
         let id = vm.listed.id;
@@ -142,13 +142,13 @@ fn is_gone(name: &str, holder: &Holder, inventory: &Inventory, testimony: &Testi
         )));
     }
     deny_if!(
-        testimony.former_ids.is_empty(),
+        vm_facts.former_ids.is_empty(),
         "the machine that holds `{name}` was never seen in the inventory"
     );
     deny_if!(
-        !testimony.hidden_ids.is_empty(),
+        !vm_facts.hidden_ids.is_empty(),
         "VM {}, which held `{name}`, exists and is hidden from the Proxmox token",
-        testimony.hidden_ids[0]
+        vm_facts.hidden_ids[0]
     );
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Refusal, Uuid};
+use super::{Refusal, SystemUuid};
 use crate::control::proxmox::{Config, Listed};
 
 /// The most VMs that are read in one round only because guests asked about them.
@@ -16,7 +16,7 @@ const YOUNG_SECONDS: u64 = 60;
 pub struct Vm {
     pub listed: Listed,
     pub name: Option<String>,
-    pub uuid: Option<Uuid>,
+    pub uuid: Option<SystemUuid>,
     pub is_template: bool,
     /// Why the fields above may be out of date.
     pub unread: Option<String>,
@@ -41,7 +41,7 @@ impl Inventory {
         &mut self,
         list: Vec<Listed>,
         offline: &BTreeSet<String>,
-        asked: &BTreeSet<Uuid>,
+        asked: &BTreeSet<SystemUuid>,
     ) -> Vec<Listed> {
         self.round += 1;
         let mut before = std::mem::take(&mut self.vms);
@@ -86,7 +86,7 @@ impl Inventory {
                 vm.unread = Some("it is being created or restored".to_owned());
             }
             Ok(config) => {
-                vm.uuid = config.uuid().and_then(Uuid::parse);
+                vm.uuid = config.uuid().and_then(SystemUuid::parse);
                 (vm.name, vm.is_template, vm.unread) = (config.name, config.is_template, None);
             }
             Err(cause) => vm.unread = Some(cause),
@@ -106,7 +106,7 @@ impl Inventory {
     }
 
     /// The one VM with this UUID, and its name.
-    pub fn find(&self, uuid: Uuid) -> Result<(&Vm, &str), Refusal> {
+    pub fn find(&self, uuid: SystemUuid) -> Result<(&Vm, &str), Refusal> {
         let matches: Vec<_> =
             self.vms.values().filter(|vm| vm.uuid == Some(uuid) && !vm.is_template).collect();
         match matches[..] {

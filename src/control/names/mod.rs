@@ -3,13 +3,12 @@
 mod access;
 mod cluster;
 mod decision;
+mod history;
 mod inventory;
-mod memory;
+mod poller;
 mod release;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod uuid;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,14 +16,14 @@ use std::time::Duration;
 use super::proxmox::{self, ConnectionError};
 use crate::config::Span;
 use crate::faults::printable;
+use crate::lifecycle::identity::SystemUuid;
 use access::{Access, AccessError};
-use memory::{Memory, MemoryError};
+use history::{History, HistoryError};
+use poller::Poller;
 use release::{Proof, Releaser};
-use survey::Survey;
-use uuid::Uuid;
 
 /// The least time between two readings of the inventory, however many guests ask.
-const SURVEY_PAUSE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[group(id = "names")]
@@ -48,7 +47,7 @@ pub enum SetupError {
     #[error(transparent)]
     Proxmox(#[from] ConnectionError),
     #[error(transparent)]
-    Memory(#[from] MemoryError),
+    History(#[from] HistoryError),
     #[error(transparent)]
     Cluster(#[from] AccessError),
 }
@@ -74,44 +73,44 @@ impl Refusal {
 }
 
 pub struct Names {
-    survey: Option<Survey>,
+    poller: Option<Poller>,
     releaser: Option<Releaser>,
     release_after: Option<Duration>,
 }
 
 impl Names {
     pub fn new(arguments: &Arguments, data: &Path) -> Result<Names, SetupError> {
-        let survey = match arguments.connection.api()? {
-            Some(api) => Some(Survey::new(Memory::load(data, api.base())?, api, SURVEY_PAUSE)),
+        let poller = match arguments.connection.api()? {
+            Some(api) => Some(Poller::new(History::load(data, api.base())?, api, POLL_INTERVAL)),
             None => None,
         };
         let release_after = arguments.release_after.map(|span| span.0);
         let access =
             (arguments.release || release_after.is_some()).then(|| Access::find(&arguments.kubeconfig));
-        Ok(Names { survey, releaser: access.transpose()?.map(Releaser::new), release_after })
+        Ok(Names { poller, releaser: access.transpose()?.map(Releaser::new), release_after })
     }
 
     /// Runs for as long as the endpoint does.
     pub async fn keep_inventory(&self) {
-        match &self.survey {
-            Some(survey) => survey.run().await,
+        match &self.poller {
+            Some(poller) => poller.run().await,
             None => std::future::pending().await,
         }
     }
 
     pub async fn look_up(&self, machine: &str) -> Result<String, Refusal> {
-        let Some(survey) = &self.survey else {
+        let Some(poller) = &self.poller else {
             return Err(Refusal::Denied(
                 "this endpoint has no inventory; start it with --proxmox".to_owned(),
             ));
         };
         let uuid = uuid_of(machine)?;
-        Ok(survey.fresh(uuid).await?.find(uuid)?.1.to_owned())
+        Ok(poller.fresh(uuid).await?.find(uuid)?.1.to_owned())
     }
 
     /// `reported` is the node name in that machine's last report. Returns the name that is now free.
     pub async fn release(&self, machine: &str, reported: Option<&str>) -> Result<String, Refusal> {
-        let proof = self.survey.as_ref().map(Proof::Inventory).or(self.release_after.map(Proof::NotReadyFor));
+        let proof = self.poller.as_ref().map(Proof::Inventory).or(self.release_after.map(Proof::NotReadyFor));
         let outcome = match self.releaser.as_ref().zip(proof) {
             Some((releaser, proof)) => releaser.release(proof, machine, reported).await,
             None => Err(Refusal::Denied("release is off; the endpoint's --release turns it on".to_owned())),
@@ -127,7 +126,7 @@ impl Names {
     }
 }
 
-fn uuid_of(machine: &str) -> Result<Uuid, Refusal> {
-    Uuid::parse(machine)
+fn uuid_of(machine: &str) -> Result<SystemUuid, Refusal> {
+    SystemUuid::parse(machine)
         .ok_or_else(|| Refusal::Unknown("the machine has no SMBIOS UUID to find it by".to_owned()))
 }

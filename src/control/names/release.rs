@@ -5,19 +5,19 @@ use std::time::Duration;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::decision::{self, Holding, NodeName, Testimony};
+use super::decision::{self, Holding, NodeName, VmFacts};
 use super::inventory::{Inventory, Vm};
-use super::{Access, Refusal, Survey, Uuid, cluster, uuid_of};
+use super::{Access, Poller, Refusal, SystemUuid, cluster, uuid_of};
 use crate::control::proxmox::ProxmoxError;
 
 /// The least time between two requests that reach the cluster.
 const SPACING: Duration = Duration::from_millis(200);
 /// Also keeps a request from being judged by an inventory that has grown old.
-const QUEUE_LIMIT: Duration = Duration::from_secs(4);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// What has to show that a holder is gone.
 pub enum Proof<'a> {
-    Inventory(&'a Survey),
+    Inventory(&'a Poller),
     NotReadyFor(Duration),
 }
 
@@ -38,17 +38,17 @@ impl Releaser {
         reported: Option<&str>,
     ) -> Result<String, Refusal> {
         match proof {
-            Proof::Inventory(survey) => {
+            Proof::Inventory(poller) => {
                 let uuid = uuid_of(machine)?;
-                let inventory = survey.fresh(uuid).await?;
+                let inventory = poller.fresh(uuid).await?;
                 let (claimant, vm_name) = inventory.find(uuid)?;
                 let name = decision::name_at_stake(vm_name, reported)?;
                 let (name, inventory) = (&name, &*inventory);
                 let judge = |holding: Holding| async move {
-                    let testimony = testimony(survey, inventory, claimant, &holding)
+                    let vm_facts = vm_facts(poller, inventory, claimant, &holding)
                         .await
                         .map_err(Refusal::unavailable)?;
-                    decision::by_inventory(name, claimant, &holding, inventory, &testimony)
+                    decision::by_inventory(name, claimant, &holding, inventory, &vm_facts)
                 };
                 self.free(name, judge).await
             }
@@ -56,7 +56,7 @@ impl Releaser {
                 let unreported = || Refusal::Denied("the machine has not reported a node name".to_owned());
                 let name = NodeName::new(reported.ok_or_else(unreported)?)?;
                 let judge = |holding| {
-                    std::future::ready(decision::by_time(&name, Uuid::parse(machine), &holding, limit))
+                    std::future::ready(decision::by_time(&name, SystemUuid::parse(machine), &holding, limit))
                 };
                 self.free(&name, judge).await
             }
@@ -80,7 +80,7 @@ impl Releaser {
     }
 
     async fn turn(&self) -> Result<MutexGuard<'_, Instant>, Refusal> {
-        let turn = timeout(QUEUE_LIMIT, self.next_turn.lock()).await;
+        let turn = timeout(QUEUE_TIMEOUT, self.next_turn.lock()).await;
         let mut next =
             turn.map_err(|_| Refusal::unavailable("too many machines ask for a release at once"))?;
         sleep_until(*next).await;
@@ -89,24 +89,24 @@ impl Releaser {
     }
 }
 
-async fn testimony(
-    survey: &Survey,
+async fn vm_facts(
+    poller: &Poller,
     inventory: &Inventory,
     claimant: &Vm,
     holding: &Holding,
-) -> Result<Testimony, ProxmoxError> {
+) -> Result<VmFacts, ProxmoxError> {
     let held_by = holding.node.as_ref().and_then(|holder| holder.uuid);
-    let former_ids = held_by.map(|uuid| survey.former_ids(uuid)).unwrap_or_default();
+    let former_ids = held_by.map(|uuid| poller.former_ids(uuid)).unwrap_or_default();
     let mut hidden_ids = Vec::new();
     for &id in &former_ids {
         if !inventory.vms.contains_key(&id)
-            && !survey.api.is_id_free(id).await?
-            && !survey.api.is_container(id).await?
+            && !poller.api.is_id_free(id).await?
+            && !poller.api.is_container(id).await?
         {
             hidden_ids.push(id);
         }
     }
     let (uptime, may_list_all) =
-        (survey.api.uptime(&claimant.listed).await?, survey.api.may_list_all_vms().await?);
-    Ok(Testimony { uptime, may_list_all, former_ids, hidden_ids })
+        (poller.api.uptime(&claimant.listed).await?, poller.api.may_list_all_vms().await?);
+    Ok(VmFacts { uptime, may_list_all, former_ids, hidden_ids })
 }

@@ -13,9 +13,9 @@ use crate::host::FileView;
 use crate::host::dns::Dns;
 use crate::kube::{KubeError, body_up_to};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Proxmox gives a guest agent 3 s for a ping and 5 s for each command, and a file takes three.
-const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const LARGEST_BODY: usize = 32 << 20;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -72,8 +72,8 @@ impl Api {
             .user_agent(concat!("joinagent-control/", env!("CARGO_PKG_VERSION")))
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_LIMIT)
-            .timeout(REQUEST_LIMIT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REQUEST_TIMEOUT)
             // pveproxy closes a connection that has been idle for 5 s.
             .pool_idle_timeout(Duration::from_secs(3))
             .build()?;

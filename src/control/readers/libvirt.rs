@@ -11,7 +11,7 @@ use super::{Channel, Obstacle};
 
 const REPLY_SECONDS: &str = "10";
 /// Leaves time for a connection over SSH.
-const VIRSH_LIMIT: Duration = Duration::from_secs(25);
+const VIRSH_TIMEOUT: Duration = Duration::from_secs(25);
 const REFUSALS: [&str; 6] = [
     "Permission denied",
     "authentication",
@@ -45,7 +45,7 @@ impl Commands for Domain {
             .env("LC_ALL", "C")
             .stdin(Stdio::null())
             .kill_on_drop(true);
-        let output = tokio::time::timeout(VIRSH_LIMIT, virsh.output())
+        let output = tokio::time::timeout(VIRSH_TIMEOUT, virsh.output())
             .await
             .map_err(|_| Obstacle::Hypervisor("libvirt does not answer".to_owned()))?
             .map_err(|error| Obstacle::WrongCall(format!("cannot run virsh, libvirt's client: {error}")))?;

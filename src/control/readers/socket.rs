@@ -14,8 +14,8 @@ use super::{Channel, Obstacle};
 
 /// Resets the guest agent's parser, and marks the start of its answer to a sync.
 const DELIMITER: u8 = 0xFF;
-const SYNC_LIMIT: Duration = Duration::from_secs(5);
-const REPLY_LIMIT: Duration = Duration::from_secs(10);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_LINE: u64 = 2 * protocol::CHUNK as u64;
 
 pub struct Socket(pub PathBuf);
@@ -37,7 +37,7 @@ impl Channel for Socket {
             }
         })?;
         let mut connection = Connection(BufReader::new(stream));
-        within(SYNC_LIMIT, connection.synchronise()).await?;
+        within(SYNC_TIMEOUT, connection.synchronise()).await?;
         protocol::read(&mut connection, path, limit).await
     }
 }
@@ -79,6 +79,6 @@ impl Commands for Connection {
             self.send(&request).await?;
             self.receive().await
         };
-        within(REPLY_LIMIT, exchange).await
+        within(REPLY_TIMEOUT, exchange).await
     }
 }

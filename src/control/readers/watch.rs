@@ -14,7 +14,7 @@ use crate::output::{Exit, Output};
 use crate::status::{Snapshot, State, Story};
 
 const POLL: Duration = Duration::from_secs(1);
-const BOOT_LIMIT: Duration = Duration::from_secs(600);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The agent's own verdict, with its cause, should come before the time-out.
 const MARGIN: Duration = Duration::from_secs(10);
 /// A guest does not get to keep its watcher for ever.
@@ -33,7 +33,7 @@ pub async fn follow(
         return out.error(Exit::Failed, "cannot listen for signals");
     };
     let (started, mut narrator, mut first_seen) = (Instant::now(), Narrator::default(), None);
-    let mut limit = timeout.map_or(BOOT_LIMIT, |it| it.0);
+    let mut limit = timeout.map_or(BOOT_TIMEOUT, |it| it.0);
     loop {
         let seen = look(channel).await;
         match &seen {
@@ -56,6 +56,9 @@ pub async fn follow(
             }
             Err(Obstacle::WrongCall(_)) => return conclude(&seen, Exit::WrongCall, "", out),
             Err(obstacle) => narrator.obstacle(obstacle, out),
+        }
+        if out.is_closed() {
+            return Exit::InProgress;
         }
         let Some(left) = limit.checked_sub(started.elapsed()) else {
             let exit = seen.as_ref().map_or_else(Obstacle::exit, |it| it.snapshot.state.into());

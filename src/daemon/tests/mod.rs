@@ -16,6 +16,7 @@ use crate::lifecycle::{Lifecycle, Member};
 use crate::report::status_file;
 use crate::state::notes::HELD_UNIT;
 use crate::state::saved::{self, Saved};
+use crate::state::seal::Seal;
 use crate::status::Snapshot;
 
 mod edits;
@@ -25,13 +26,13 @@ const OTHER_UUID: &str = "ff112233-4455-6677-8899-aabbccddeeff";
 const BOOT: &str = "this-boot";
 const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 
-struct Bench {
+struct Fixture {
     scratch: Scratch,
     context: Context,
 }
 
-impl Bench {
-    fn new() -> Bench {
+impl Fixture {
+    fn new() -> Fixture {
         let scratch = Scratch::new();
         scratch.write("/sys/class/dmi/id/product_uuid", UUID);
         scratch.write("/proc/sys/kernel/hostname", "worker-1");
@@ -41,7 +42,7 @@ impl Bench {
             "cluster: {distribution: kubeadm, server: '127.0.0.1:1', token: abcdef.0123456789abcdef}",
         );
         scratch.unit("kubelet.service", "active", "enabled");
-        Bench { context: Context::for_daemon(&scratch.host, Layers::All).unwrap(), scratch }
+        Fixture { context: Context::for_daemon(&scratch.host, Layers::All).unwrap(), scratch }
     }
 
     fn configure(&self, yaml: &str) {
@@ -106,81 +107,81 @@ impl Bench {
 
 #[tokio::test]
 async fn leftovers_are_moved_aside_once_and_only_on_request() {
-    let bench = Bench::new();
-    bench.scratch.write(KUBECONFIG, "half written");
-    assert_eq!((bench.identify().await, bench.has_credentials()), (Some(Code::StaleClusterState), true));
-    bench.configure("repairs: {stale-cluster-state: true}");
+    let fixture = Fixture::new();
+    fixture.scratch.write(KUBECONFIG, "half written");
+    assert_eq!((fixture.identify().await, fixture.has_credentials()), (Some(Code::StaleClusterState), true));
+    fixture.configure("repairs: {stale-cluster-state: true}");
     for _ in 0..2 {
-        assert_eq!((bench.identify().await, bench.repairs_of(Code::StaleClusterState)), (None, 1));
+        assert_eq!((fixture.identify().await, fixture.repairs_of(Code::StaleClusterState)), (None, 1));
     }
     assert_eq!(
-        bench.scratch.read("/var/lib/joinagent/aside/stale/etc/kubernetes/kubelet.conf"),
+        fixture.scratch.read("/var/lib/joinagent/aside/stale/etc/kubernetes/kubelet.conf"),
         "half written"
     );
 }
 
 #[tokio::test]
 async fn a_parents_credentials_are_moved_aside_unless_that_is_turned_off() {
-    let bench = Bench::new();
-    let _server = bench.has_joined("parent", OTHER_UUID, "True").await;
-    bench.was_cloned_from("parent");
-    bench.configure("repairs: {stale-cluster-state: false}");
-    assert_eq!((bench.identify().await, bench.has_credentials()), (Some(Code::StaleClusterState), true));
-    bench.configure("");
-    assert_eq!((bench.identify().await, bench.has_credentials()), (None, false));
+    let fixture = Fixture::new();
+    let _server = fixture.has_joined("parent", OTHER_UUID, "True").await;
+    fixture.was_cloned_from("parent");
+    fixture.configure("repairs: {stale-cluster-state: false}");
+    assert_eq!((fixture.identify().await, fixture.has_credentials()), (Some(Code::StaleClusterState), true));
+    fixture.configure("");
+    assert_eq!((fixture.identify().await, fixture.has_credentials()), (None, false));
 }
 
 #[tokio::test]
 async fn a_restored_disk_keeps_its_node_only_on_request_and_when_the_holder_is_silent() {
-    let bench = Bench::new();
-    bench.was_cloned_from("worker-1");
+    let fixture = Fixture::new();
+    fixture.was_cloned_from("worker-1");
     for (ready, config) in [("Unknown", ""), ("False", "repairs: {identity-changed: true}")] {
-        let _server = bench.has_joined("worker-1", OTHER_UUID, ready).await;
-        bench.configure(config);
-        assert_eq!(bench.identify().await, Some(Code::IdentityChanged));
+        let _server = fixture.has_joined("worker-1", OTHER_UUID, ready).await;
+        fixture.configure(config);
+        assert_eq!(fixture.identify().await, Some(Code::IdentityChanged));
     }
-    let _server = bench.has_joined("worker-1", OTHER_UUID, "Unknown").await;
+    let _server = fixture.has_joined("worker-1", OTHER_UUID, "Unknown").await;
     for _ in 0..2 {
-        assert_eq!((bench.identify().await, bench.repairs_of(Code::IdentityChanged)), (None, 1));
+        assert_eq!((fixture.identify().await, fixture.repairs_of(Code::IdentityChanged)), (None, 1));
     }
-    assert_eq!(bench.scratch.requests(), ["Stop kubelet.service", "Start kubelet.service"]);
+    assert_eq!(fixture.scratch.requests(), ["Stop kubelet.service", "Start kubelet.service"]);
 }
 
 #[tokio::test]
 async fn a_working_node_is_adopted_untouched_unless_it_is_another_clusters() {
-    let bench = Bench::new();
-    let (_server, authority) = bench.has_joined("by-hand", UUID, "True").await;
-    bench.configure(&format!("cluster: {{ca_hashes: '{}'}}", "ab".repeat(32)));
-    assert_eq!(bench.identify().await, Some(Code::StaleClusterState));
-    bench.configure(&format!("cluster: {{ca_hashes: '{}'}}", sha256(authority.public_key_der())));
-    assert_eq!(bench.run_to(Stage::Finish).await, None);
+    let fixture = Fixture::new();
+    let (_server, authority) = fixture.has_joined("by-hand", UUID, "True").await;
+    fixture.configure(&format!("cluster: {{ca_hashes: '{}'}}", "ab".repeat(32)));
+    assert_eq!(fixture.identify().await, Some(Code::StaleClusterState));
+    fixture.configure(&format!("cluster: {{ca_hashes: '{}'}}", sha256(authority.public_key_der())));
+    assert_eq!(fixture.run_to(Stage::Finish).await, None);
     assert_eq!(
-        (bench.scratch.read("/proc/sys/kernel/hostname").as_str(), bench.scratch.requests().len()),
+        (fixture.scratch.read("/proc/sys/kernel/hostname").as_str(), fixture.scratch.requests().len()),
         ("worker-1", 0)
     );
 }
 
 #[tokio::test]
 async fn join_again_leaves_nothing_until_the_new_join_can_work() {
-    let bench = Bench::new();
-    let _server = bench.has_joined("worker-1", UUID, "True").await;
-    bench.configure(&format!("cluster: {{ca_hashes: '{}'}}", "ab".repeat(32)));
-    let obstacle = dry_run::obstacle_to_rejoin(&bench.scratch.host, None).await.unwrap();
-    assert_eq!((obstacle.code, bench.has_credentials()), (Code::ServerUnreachable, true));
-    assert!(!bench.scratch.host.files.exists(crate::state::REJOIN));
+    let fixture = Fixture::new();
+    let _server = fixture.has_joined("worker-1", UUID, "True").await;
+    fixture.configure(&format!("cluster: {{ca_hashes: '{}'}}", "ab".repeat(32)));
+    let obstacle = dry_run::obstacle_to_rejoin(&fixture.scratch.host, None).await.unwrap();
+    assert_eq!((obstacle.code, fixture.has_credentials()), (Code::ServerUnreachable, true));
+    assert!(!fixture.scratch.host.files.exists(crate::state::REJOIN));
 }
 
 #[tokio::test]
 async fn damaged_or_newer_state_stops_every_repair() {
     for state in ["", "{\"format\": 1", "{\"format\": 2}"] {
-        let bench = Bench::new();
-        bench.configure("node: {name: another-name}");
-        bench.scratch.write(saved::PATH, state);
-        assert_eq!(bench.identify().await, Some(Code::StaleClusterState));
+        let fixture = Fixture::new();
+        fixture.configure("node: {name: another-name}");
+        fixture.scratch.write(saved::PATH, state);
+        assert_eq!(fixture.identify().await, Some(Code::StaleClusterState));
         assert_eq!(
             (
-                bench.scratch.read(saved::PATH).as_str(),
-                bench.scratch.read("/proc/sys/kernel/hostname").as_str()
+                fixture.scratch.read(saved::PATH).as_str(),
+                fixture.scratch.read("/proc/sys/kernel/hostname").as_str()
             ),
             (state, "worker-1")
         );
@@ -189,48 +190,48 @@ async fn damaged_or_newer_state_stops_every_repair() {
 
 #[tokio::test]
 async fn an_edit_after_the_join_is_a_warning() {
-    let bench = Bench::new();
-    let _server = bench.has_joined("worker-1", UUID, "True").await;
-    assert_eq!(bench.run_to(Stage::Finish).await, None);
+    let fixture = Fixture::new();
+    let _server = fixture.has_joined("worker-1", UUID, "True").await;
+    assert_eq!(fixture.run_to(Stage::Finish).await, None);
     for (edit, code) in [("node: {labels: {a: b}}", Code::ConfigChanged), ("node: [", Code::ConfigInvalid)] {
-        bench.configure(edit);
-        assert_eq!(bench.run_to(Stage::Finish).await, None);
+        fixture.configure(edit);
+        assert_eq!(fixture.run_to(Stage::Finish).await, None);
 
-        assert_eq!(bench.status().warnings[0].code, code);
+        assert_eq!(fixture.status().warnings[0].code, code);
     }
 }
 
 #[tokio::test]
 async fn a_hook_runs_its_attempts_and_no_more_until_a_retry() {
-    let bench = Bench::new();
-    bench.scratch.write("/token", "a-token-that-a-hook-prints");
+    let fixture = Fixture::new();
+    fixture.scratch.write("/token", "a-token-that-a-hook-prints");
     let hooks =
         "[{run: echo >>first}, {name: second, attempts: 2, run: 'echo >>second; cat token; test -e cured'}]";
-    bench.configure(&format!("cluster: {{token_file: /token}}\nhooks: {{prepare: {hooks}}}"));
+    fixture.configure(&format!("cluster: {{token_file: /token}}\nhooks: {{prepare: {hooks}}}"));
     for _ in 0..2 {
-        let fault = crate::status::safe_fault(&bench.run_to(Stage::Host).await.unwrap());
+        let fault = crate::status::safe_fault(&fixture.run_to(Stage::Host).await.unwrap());
         assert_eq!(fault.summary, "the prepare hook second exited with status 1, attempt 2 of 2");
         assert_eq!((fault.code, &fault.evidence[0][..]), (Code::HookFailed, "********"));
     }
-    bench.scratch.write("/cured", "");
-    bench.context.events.post(|pending| pending.retry = true);
-    bench.context.take_events();
-    assert_eq!(bench.run_to(Stage::Host).await, None);
-    assert_eq!((bench.scratch.read("/first").len(), bench.scratch.read("/second").len()), (1, 3));
+    fixture.scratch.write("/cured", "");
+    fixture.context.events.post(|pending| pending.retry = true);
+    fixture.context.take_events();
+    assert_eq!(fixture.run_to(Stage::Host).await, None);
+    assert_eq!((fixture.scratch.read("/first").len(), fixture.scratch.read("/second").len()), (1, 3));
 }
 
 #[tokio::test]
 async fn a_node_that_stays_unready_is_named_by_its_condition() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     let condition =
         json!({"type": "Ready", "status": "False", "message": "NetworkReady=false: No PodCIDR assigned"});
-    let _server = bench
+    let _server = fixture
         .has_node("worker-1", json!({"status": {"nodeInfo": {"bootID": BOOT}, "conditions": [condition]}}))
         .await;
-    assert_eq!(bench.run_to(Stage::Join).await, None);
-    assert_eq!(bench.outcome(Stage::Ready).await, Some(Outcome::Pending));
-    bench.context.unready_since.set(Some(Duration::ZERO));
-    assert_eq!(bench.run_to(Stage::Ready).await.unwrap().code, Code::PodCidrUnassigned);
+    assert_eq!(fixture.run_to(Stage::Join).await, None);
+    assert_eq!(fixture.outcome(Stage::Ready).await, Some(Outcome::Pending));
+    fixture.context.unready_since.set(Some(Duration::ZERO));
+    assert_eq!(fixture.run_to(Stage::Ready).await.unwrap().code, Code::PodCidrUnassigned);
 }
 
 #[tokio::test]
@@ -240,14 +241,14 @@ async fn a_baked_password_is_moved_once_unless_that_is_turned_off_or_the_node_is
         ("repairs: {node-password-rejected: false}", Holder::Free, true),
         ("", Holder::Ours { is_ready: false }, true),
     ] {
-        let bench = Bench::new();
-        bench.scratch.write(PASSWORD_FILE, "from-the-template\n");
-        bench.configure(config);
-        let mut pass = bench.context.configure().await.unwrap();
+        let fixture = Fixture::new();
+        fixture.scratch.write(PASSWORD_FILE, "from-the-template\n");
+        fixture.configure(config);
+        let mut pass = fixture.context.configure().await.unwrap();
         for _ in 0..2 {
             pass.settle_found_password(&holder).await.unwrap();
-            assert_eq!(bench.scratch.host.files.exists(PASSWORD_FILE), is_kept);
-            assert_eq!(bench.repairs_of(Code::NodePasswordRejected), u32::from(!is_kept));
+            assert_eq!(fixture.scratch.host.files.exists(PASSWORD_FILE), is_kept);
+            assert_eq!(fixture.repairs_of(Code::NodePasswordRejected), u32::from(!is_kept));
         }
         assert_eq!(pass.saved.node_password.is_some(), is_kept);
     }
@@ -256,59 +257,54 @@ async fn a_baked_password_is_moved_once_unless_that_is_turned_off_or_the_node_is
 #[tokio::test]
 async fn a_parents_credentials_are_not_even_used_to_ask_about_them() {
     for (parent, fault) in [("parent", None), ("worker-1", Some(Code::IdentityChanged))] {
-        let bench = Bench::new();
-        let (server, _) = bench.has_joined(parent, OTHER_UUID, "True").await;
-        bench.was_cloned_from(parent);
-        bench.scratch.write(HELD_UNIT, "kubelet.service");
-        assert_eq!((bench.identify().await, server.requests().len()), (fault, 0));
-        assert_eq!(bench.scratch.host.files.exists(HELD_UNIT), fault.is_some());
+        let fixture = Fixture::new();
+        let (server, _) = fixture.has_joined(parent, OTHER_UUID, "True").await;
+        fixture.was_cloned_from(parent);
+        fixture.scratch.write(HELD_UNIT, "kubelet.service");
+        assert_eq!((fixture.identify().await, server.requests().len()), (fault, 0));
+        assert_eq!(fixture.scratch.host.files.exists(HELD_UNIT), fault.is_some());
     }
 }
 
 #[tokio::test]
 async fn a_held_node_says_so_even_with_no_configuration() {
-    let bench = Bench::new();
-    bench.was_cloned_from("parent");
-    bench.scratch.write(HELD_UNIT, "kubelet.service");
-    bench.scratch.write("/etc/joinagent/config.yaml", "");
-    assert_eq!(bench.identify().await, Some(Code::IdentityChanged));
+    let fixture = Fixture::new();
+    fixture.was_cloned_from("parent");
+    fixture.scratch.write(HELD_UNIT, "kubelet.service");
+    fixture.scratch.write("/etc/joinagent/config.yaml", "");
+    assert_eq!(fixture.identify().await, Some(Code::IdentityChanged));
 }
 
 #[tokio::test]
 async fn the_sealed_template_idles_and_its_name_is_no_clones() {
-    let bench = Bench::new();
-    bench.scratch.write("/run/systemd/system/booted", "");
-    for unit in
-        ["joinagent.service", "k3s-agent.service", "rke2-agent.service", "k3s.service", "rke2-server.service"]
-    {
-        bench.scratch.unit(unit, "inactive", "disabled");
-    }
-    crate::template::seal::seal(&bench.scratch.host, false).await.unwrap();
-    assert_eq!(bench.outcome(Stage::Config).await, Some(Outcome::Idle));
-    assert_eq!(bench.status().warnings[0].code, Code::TemplateUnsealed);
+    let fixture = Fixture::new();
+    let (files, names) = (&fixture.scratch.host.files, ["worker-1".to_owned()].into());
+    Seal { template: Some(crate::platform::identity(files)), names, ..Seal::default() }.store(files).unwrap();
+    assert_eq!(fixture.outcome(Stage::Config).await, Some(Outcome::Idle));
+    assert_eq!(fixture.status().warnings[0].code, Code::TemplateUnsealed);
 
-    bench.scratch.write("/sys/class/dmi/id/product_uuid", OTHER_UUID);
-    assert_eq!(bench.identify().await, Some(Code::HostnameDrift));
-    bench.configure("node: {name: worker-1}");
-    assert_eq!(bench.identify().await, None);
+    fixture.scratch.write("/sys/class/dmi/id/product_uuid", OTHER_UUID);
+    assert_eq!(fixture.identify().await, Some(Code::HostnameDrift));
+    fixture.configure("node: {name: worker-1}");
+    assert_eq!(fixture.identify().await, None);
 }
 
 #[tokio::test]
 async fn a_parents_node_of_another_distribution_is_disarmed_or_stays_held() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     let (files, certificate) =
-        (bench.scratch.host.files.clone(), "/var/lib/rancher/k3s/agent/client-kubelet.crt");
+        (fixture.scratch.host.files.clone(), "/var/lib/rancher/k3s/agent/client-kubelet.crt");
     Saved::adopted(&files, MachineIdentity::new(Some(OTHER_UUID), Vec::new()), Distribution::K3s, "parent")
         .store(&files)
         .unwrap();
-    bench.scratch.write(certificate, "");
-    bench.scratch.write(HELD_UNIT, "k3s-agent.service");
-    bench.scratch.unit("k3s-agent.service", "inactive", "enabled");
-    bench.configure("repairs: {stale-cluster-state: false}");
-    assert_eq!((bench.identify().await, files.exists(HELD_UNIT)), (Some(Code::StaleClusterState), true));
-    bench.configure("");
-    assert_eq!((bench.identify().await, files.exists(certificate)), (None, false));
-    assert_eq!(bench.scratch.requests()[0], "Disable k3s-agent.service");
+    fixture.scratch.write(certificate, "");
+    fixture.scratch.write(HELD_UNIT, "k3s-agent.service");
+    fixture.scratch.unit("k3s-agent.service", "inactive", "enabled");
+    fixture.configure("repairs: {stale-cluster-state: false}");
+    assert_eq!((fixture.identify().await, files.exists(HELD_UNIT)), (Some(Code::StaleClusterState), true));
+    fixture.configure("");
+    assert_eq!((fixture.identify().await, files.exists(certificate)), (None, false));
+    assert_eq!(fixture.scratch.requests()[0], "Disable k3s-agent.service");
 }
 
 #[tokio::test]
@@ -316,22 +312,22 @@ async fn a_missing_sandbox_image_is_a_warning_of_the_runtime_even_if_the_join_fa
     for (present, expected) in
         [("", vec![(Code::ImagePullFailed, Stage::Runtime)]), ("127.0.0.1:1/pause", vec![])]
     {
-        let bench = Bench::new();
-        bench.scratch.program("containerd", "cat \"$2\"");
-        bench.scratch.program("ctr", &format!("echo {present}"));
-        bench.scratch.write(
+        let fixture = Fixture::new();
+        fixture.scratch.program("containerd", "cat \"$2\"");
+        fixture.scratch.program("ctr", &format!("echo {present}"));
+        fixture.scratch.write(
             "/etc/containerd/config.toml",
             "version = 2\nplugins.'io.containerd.grpc.v1.cri'.sandbox_image = '127.0.0.1:1/pause'\n",
         );
         let mut pass = None;
         for stage in [Stage::Config, Stage::Identity] {
-            assert_eq!(pass::run(&bench.context, &mut pass, stage).await, Outcome::Done);
+            assert_eq!(pass::run(&fixture.context, &mut pass, stage).await, Outcome::Done);
         }
         assert!(matches!(
-            pass::run(&bench.context, &mut pass, Stage::Join).await,
+            pass::run(&fixture.context, &mut pass, Stage::Join).await,
             Outcome::Failed(_) | Outcome::Aborted(_)
         ));
-        let warnings = bench.status().warnings.clone();
+        let warnings = fixture.status().warnings.clone();
         let found = warnings.iter().filter(|it| it.stage >= Stage::Runtime).map(|it| (it.code, it.stage));
         assert_eq!(Vec::from_iter(found), expected);
     }

@@ -7,9 +7,8 @@ use serde_json::Value;
 use crate::config::Server;
 use crate::distro::ServerFacts;
 use crate::facts::credentials::NodeCredentials;
-use crate::facts::unreachable_advertised;
-use crate::facts::{Facts, connection_fault};
-use crate::faults::{Code, Fault, Secret};
+use crate::facts::{Facts, connection_fault, unreachable_advertised};
+use crate::faults::{Code, Fault, Secret, fault};
 use crate::kube::{self, Certificate, Client, Credentials, KubeError, Kubeconfig, Pem, Trust};
 
 const NEW_TOKEN: &str = "Put a new token in the configuration; the join then goes on by itself. Make one on a control-plane machine";
@@ -76,7 +75,7 @@ pub async fn probe(facts: &Facts) -> Result<ServerFacts, Fault> {
         Err(error) => return Err(connection_fault(facts, endpoint, &error).await),
     };
     if signature.is_none() {
-        return Err(Fault::new(Code::ServerNotReady, format!("the token {id} is valid, but the cluster has not signed it yet"))
+        return Err(fault!(Code::ServerNotReady, "the token {id} is valid, but the cluster has not signed it yet")
             .evidence(unsigned)
             .remedy("If this lasts, check that the controller manager runs, and that the token has the usage `signing`").command("kubeadm token list"));
     }
@@ -114,8 +113,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     fn client(&self, server: &Server, trust: &Trust, credentials: Credentials) -> Result<Client, Fault> {
-        Client::new(&server.to_string(), trust, credentials, self.facts.dns.clone())
-            .map_err(|error| self.not_kubeadm(error))
+        self.facts.connect(server, trust, credentials).map_err(|error| self.not_kubeadm(error))
     }
 
     fn not_kubeadm(&self, evidence: impl ToString) -> Fault {

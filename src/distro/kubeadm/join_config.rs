@@ -79,7 +79,7 @@ node: {ip: 192.0.2.0/24, labels: {zone: a}, taints: 'gpu:NoSchedule', cloud_prov
 ";
 
     async fn written_for(version: &str) -> Value {
-        document(&Facts::sample(&Scratch::new(), Distribution::Kubeadm, CONFIG), &version.parse().unwrap())
+        document(&Scratch::new().facts(Distribution::Kubeadm, CONFIG), &version.parse().unwrap())
             .await
             .unwrap()
     }
@@ -110,7 +110,7 @@ node: {ip: 192.0.2.0/24, labels: {zone: a}, taints: 'gpu:NoSchedule', cloud_prov
             let config = format!(
                 "cluster: {{extra_config: {{nodeRegistration: {{ignorePreflightErrors: [{given}]}}}}}}"
             );
-            let facts = Facts::sample(&scratch, Distribution::Kubeadm, &config);
+            let facts = scratch.facts(Distribution::Kubeadm, &config);
             let document = document(&facts, &Version::new(1, 35, 0)).await.unwrap();
             assert_eq!(document["nodeRegistration"]["ignorePreflightErrors"], expected);
         }

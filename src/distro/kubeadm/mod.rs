@@ -38,8 +38,8 @@ const JOIN_CONFIG: &str = "/run/joinagent/kubeadm-join.json";
 const REGISTRATION: &str = "/var/lib/joinagent/node-registration.json";
 const INTERRUPTED: &str = "/var/lib/joinagent/aside/interrupted-join";
 /// Longer than any of kubeadm's own waits, which give a better message.
-const JOIN_LIMIT: Duration = Duration::from_secs(15 * 60);
-const REGISTRATION_LIMIT: Duration = Duration::from_secs(120);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct Kubeadm;
@@ -94,7 +94,7 @@ impl Distro for Kubeadm {
     }
 
     async fn probe(&self, facts: &Facts) -> Result<ServerFacts, Fault> {
-        match credentials::read(&facts.files, KUBECONFIG).filter(|_| facts.lifecycle.has_registered()) {
+        match credentials::own(facts) {
             Some(own) => discovery::probe_as_node(facts, own).await,
             None => discovery::probe(facts).await,
         }
@@ -252,7 +252,7 @@ async fn run_kubeadm(
     files.write(JOIN_CONFIG, config.to_string(), PRIVATE)?;
 
     // The probe reached the server directly, so a proxy in the service's environment has no part.
-    let output = program.env("NO_PROXY", "*").env("no_proxy", "*").limit(JOIN_LIMIT).run().await?;
+    let output = program.env("NO_PROXY", "*").env("no_proxy", "*").limit(JOIN_TIMEOUT).run().await?;
     files.remove(JOIN_CONFIG)?;
     if !output.succeeded() {
         return Err(Outcome::Aborted(from_lines(&output.last_lines, format!("{name} {}", output.ending))));
@@ -267,7 +267,7 @@ async fn await_registration(facts: &Facts) -> Result<(), Outcome> {
             tokio::time::sleep(POLL).await;
         }
     };
-    if tokio::time::timeout(REGISTRATION_LIMIT, registration).await.is_ok() {
+    if tokio::time::timeout(REGISTRATION_TIMEOUT, registration).await.is_ok() {
         return Ok(());
     }
     let lines = crate::host::journal::recent(&facts.files, KUBELET, started).await?;

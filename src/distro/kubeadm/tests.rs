@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::config::Distribution;
-use crate::facts::Facts;
+
 use crate::faults::{Code, Fault};
 use crate::host::fake::Scratch;
 use crate::kube::fake::{Authority, Request, Server, sha256};
@@ -26,7 +26,7 @@ async fn probe(pinned: Option<&Authority>, bearer_status: u16, readyz_status: u1
         "cluster: {{server: '{}', token: abcdef.0123456789abcdef, ca_hashes: '{pin}'}}",
         server.address
     );
-    (Facts::sample(&Scratch::new(), Distribution::Kubeadm, &config).server().await.err().unwrap(), server)
+    (Scratch::new().facts(Distribution::Kubeadm, &config).server().await.err().unwrap(), server)
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn kubelet_settings_that_were_not_given_are_never_read_as_empty() {
             move |request: &Request| (if request.path.contains("configmaps") { status } else { 200 }, "{}");
         let server = Server::start(&authority.issue("127.0.0.1"), answer).await;
         scratch.write("/etc/kubernetes/kubelet.conf", &authority.kubeconfig("worker-1", &server));
-        let mut facts = Facts::sample(&scratch, Distribution::Kubeadm, "");
+        let mut facts = scratch.facts(Distribution::Kubeadm, "");
         facts.lifecycle = crate::lifecycle::Lifecycle::Registered { is_edited: true };
         assert_eq!(facts.server().await.map(|it| it.kubelet.clone()).map_err(|it| it.code), expected);
     }

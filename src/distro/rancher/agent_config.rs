@@ -6,7 +6,7 @@ use super::{PASSWORD_DIR, Rancher};
 use crate::changes::{FileChange, Reader};
 use crate::config::Distribution;
 use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{FileView, PRIVATE, PUBLIC};
 
 pub const DROP_IN: &str = "config.yaml.d/50-joinagent.yaml";
@@ -65,7 +65,7 @@ pub fn effective(
 pub fn read_yaml(files: &FileView, path: &str) -> Result<Map<String, Value>, Fault> {
     let text = files.read(path)?.unwrap_or_default();
     let invalid = |place: String, what: &str| {
-        Fault::new(Code::AgentConfigInvalid, format!("{place}: {what}"))
+        fault!(Code::AgentConfigInvalid, "{place}: {what}")
             .remedy("Correct the file; the join then goes on by itself")
             .command(format!("vi {path}"))
     };
@@ -186,9 +186,9 @@ pub fn refuse_overrides(rancher: Rancher, facts: &Facts) -> Result<(), Fault> {
     } else {
         return Ok(());
     };
-    Err(Fault::new(
+    Err(fault!(
         Code::AgentConfigInvalid,
-        format!("`{key}` is set to another value in a later drop-in or in the unit's command line"),
+        "`{key}` is set to another value in a later drop-in or in the unit's command line"
     )
     .remedy("Remove it there. Find it with")
     .command(format!("grep -r {key} {} /etc/systemd/system/{}", rancher.config_dir(), facts.layout.unit)))
@@ -231,7 +231,7 @@ node: {ip: 192.0.2.0/24, labels: {zone: a}, kubelet: {maxPods: 42}}
         let scratch = Scratch::new();
         scratch.program("k3s", "echo 'k3s version v1.31.5+k3s1 (abc)'");
         scratch.write("/etc/rancher/k3s/config.yaml", "node-label: own=1\n");
-        check("node configuration", &Facts::sample(&scratch, Distribution::K3s, CONFIG)).await;
+        check("node configuration", &scratch.facts(Distribution::K3s, CONFIG)).await;
         assert_eq!(
             effective(K3S, &scratch.host.files, None).unwrap(),
             json!({
@@ -250,7 +250,7 @@ node: {ip: 192.0.2.0/24, labels: {zone: a}, kubelet: {maxPods: 42}}
             "/etc/systemd/system/k3s-agent.service",
             "ExecStart=/usr/local/bin/k3s \\\n agent \\\n\t'--node-name' \\\n\t'template' \\\n",
         );
-        let facts = Facts::sample(&scratch, Distribution::K3s, "cluster: {server: a}");
+        let facts = scratch.facts(Distribution::K3s, "cluster: {server: a}");
         check("node configuration", &facts).await;
         let fault = refuse_overrides(K3S, &facts).unwrap_err();
         assert!(fault.code == Code::AgentConfigInvalid && fault.summary.contains("node-name"), "{fault:?}");

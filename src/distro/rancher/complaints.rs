@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::facts::Facts;
 use crate::faults::logs::{self, Diagnosis};
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{HostError, journal};
 use crate::lifecycle::Outcome;
 
@@ -51,11 +51,10 @@ impl LastError {
     }
 
     fn fault(self, unit: &str) -> Option<Fault> {
-        let fault =
-            Fault::new(Code::Unknown, format!("{unit} repeats an error, and has not registered the node"))
-                .evidence(self.message)
-                .remedy("Read its log")
-                .command(format!("journalctl -b -u {unit}"));
+        let fault = fault!(Code::Unknown, "{unit} repeats an error, and has not registered the node")
+            .evidence(self.message)
+            .remedy("Read its log")
+            .command(format!("journalctl -b -u {unit}"));
         self.is_repeated.then(|| fault.retryable(true))
     }
 }

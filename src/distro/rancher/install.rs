@@ -8,7 +8,7 @@ use std::{cell::Cell, io};
 use crate::changes::{Applier, Change, FileChange, Origin, Reader};
 use crate::config::{Distribution, ReleaseName};
 use crate::facts::Facts;
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::download::DownloadError;
 use crate::host::programs::{self, Program};
 use crate::host::{Files, HostError, PUBLIC, kernel};
@@ -33,7 +33,7 @@ pub async fn install(facts: &Facts, applier: &Applier) -> Result<(), Outcome> {
             target
         }
         (None, None) => {
-            return Err(Fault::new(Code::BinaryMissing, format!("{name} is not installed"))
+            return Err(fault!(Code::BinaryMissing, "{name} is not installed")
                 .remedy("Add it to the template, or have it installed")
                 .command("echo 'install: {version: server}' > /etc/joinagent/config.d/install.yaml")
                 .into());
@@ -111,11 +111,8 @@ async fn download(facts: &Facts, applier: &Applier, release: &str, dir: &str) ->
                 .await
                 .map_err(|error| failure(&url_of(&list_name), error))?;
             let unlisted = || {
-                Fault::new(
-                    Code::InstallFailed,
-                    format!("{} lists no checksum for {artifact}", url_of(&list_name)),
-                )
-                .retryable(false)
+                fault!(Code::InstallFailed, "{} lists no checksum for {artifact}", url_of(&list_name))
+                    .retryable(false)
             };
             listed_checksum(&list, &artifact).ok_or_else(unlisted)?
         }
@@ -144,12 +141,11 @@ async fn download(facts: &Facts, applier: &Applier, release: &str, dir: &str) ->
     let saved = downloader.save(&url, &applier.host, &partial.path, progress).await;
     let found = saved.map_err(|error| Outcome::Aborted(vec![failure(&url, error)]))?;
     if found != expected {
-        let fault =
-            Fault::new(Code::InstallFailed, format!("the checksum of {url} is wrong; nothing was installed"))
-                .evidence_lines([format!("expected sha256:{expected}"), format!("received sha256:{found}")])
-                .remedy("Correct the mirror or install.sha256, then")
-                .command("joinagent retry")
-                .retryable(false);
+        let fault = fault!(Code::InstallFailed, "the checksum of {url} is wrong; nothing was installed")
+            .evidence_lines([format!("expected sha256:{expected}"), format!("received sha256:{found}")])
+            .remedy("Correct the mirror or install.sha256, then")
+            .command("joinagent retry")
+            .retryable(false);
         facts.cache.bad_download.replace(Some((expected, kernel::uptime(), fault.clone())));
         return Err(fault.into());
     }
@@ -181,9 +177,7 @@ fn failure(url: &str, error: DownloadError) -> Fault {
         error => {
             let is_final =
                 matches!(&error, DownloadError::Status(status) if matches!(status.as_u16(), 401 | 403 | 404));
-            Fault::new(Code::InstallFailed, format!("{url} cannot be downloaded"))
-                .evidence(error)
-                .retryable(!is_final)
+            fault!(Code::InstallFailed, "{url} cannot be downloaded").evidence(error).retryable(!is_final)
         }
     }
 }

@@ -10,12 +10,11 @@ use super::TLS_NAME;
 use super::token::{Token, hash_bundle};
 use crate::config::{Distribution, Server};
 use crate::distro::ServerFacts;
-use crate::facts::unreachable_advertised;
-use crate::facts::{Facts, connection_fault};
-use crate::faults::{Code, Fault, Secret};
+use crate::facts::{Facts, connection_fault, unreachable_advertised};
+use crate::faults::{Code, Fault, Secret, fault};
 use crate::kube::{Client, Credentials, KubeError, Trust};
 
-const DIAL_LIMIT: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_SERVERS: usize = 16;
 /// A server that has just begun to listen refuses good tokens for a moment.
 const SECOND_OPINION: Duration = Duration::from_secs(2);
@@ -42,13 +41,9 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
     let listed = listed.ok().flatten().unwrap_or_default();
     let advertised: Vec<Server> =
         listed.iter().take(MOST_SERVERS).filter_map(|address| address.parse().ok()).collect();
+    let ranges = ["ClusterIPRanges", "ServiceIPRanges"].iter().flat_map(|key| config[key].as_array());
     let mut told = ServerFacts {
-        ranges: ["ClusterIPRanges", "ServiceIPRanges"]
-            .iter()
-            .flat_map(|key| config[key].as_array())
-            .flatten()
-            .filter_map(range_of)
-            .collect(),
+        ranges: ranges.flatten().filter_map(range_of).collect(),
         tunnel_module: match config["FlannelBackend"].as_str() {
             Some("vxlan") => Some("vxlan"),
             Some("wireguard-native") => Some("wireguard"),
@@ -61,10 +56,8 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
 
     // Every agent may have this certificate, which reads Nodes. Without it, the name's holder and
     // the version stay unknown.
-    let reader = controller
-        .ok()
-        .map(|pem| Credentials::Certificate(pem.into()))
-        .or(token.is_bootstrap.then(|| token.credentials()));
+    let reader = controller.ok().map(|pem| Credentials::Certificate(pem.into()));
+    let reader = reader.or(token.is_bootstrap.then(|| token.credentials()));
     let front = if port("HTTPSPort") == port("SupervisorPort")
         || program == Distribution::K3s && port("SupervisorPort").is_none()
     {
@@ -72,16 +65,8 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
     } else {
         endpoint.with_port(port("HTTPSPort").unwrap_or(6443))
     };
-    for api in reader
-        .iter()
-        .flat_map(|reader| {
-            [&front]
-                .into_iter()
-                .chain(told.advertised.first())
-                .map(|it| client(facts, it, &trust, reader.clone()))
-        })
-        .flatten()
-    {
+    let servers = [&front].into_iter().chain(told.advertised.first());
+    for api in Vec::from_iter(servers.filter_map(|it| client(facts, it, &trust, reader.clone()?).ok())) {
         if let Ok(version) = api.version().await {
             (told.version, told.node_reader) = (Some(version), Some(api));
             break;
@@ -89,9 +74,10 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
     }
     let other = if program == Distribution::K3s { Distribution::Rke2 } else { Distribution::K3s };
     match told.version.as_ref().filter(|version| version.contains(&format!("+{other}"))) {
-        Some(version) => Err(Fault::new(
+        Some(version) => Err(fault!(
             Code::ServerEndpointWrong,
-            format!("{} runs {other} ({version}), not {program}", endpoint.authority()),
+            "{} runs {other} ({version}), not {program}",
+            endpoint.authority()
         )
         .remedy("Correct cluster.server or cluster.distribution, then")
         .command("joinagent config check")),
@@ -100,8 +86,7 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
 }
 
 fn client(facts: &Facts, server: &Server, trust: &Trust, credentials: Credentials) -> Result<Client, Fault> {
-    Client::new(&server.to_string(), trust, credentials, facts.dns.clone())
-        .map_err(|error| Fault::new(Code::Unknown, error.to_string()))
+    facts.connect(server, trust, credentials).map_err(|error| Fault::new(Code::Unknown, error.to_string()))
 }
 
 /// The CA to trust, and a warning if the token does not pin it.
@@ -122,9 +107,9 @@ async fn trust(facts: &Facts, endpoint: &Server, token: &Token) -> Result<(Trust
     let (advice, command) =
         ("Use the full token of this cluster, from a server", "cat /var/lib/rancher/*/server/node-token");
     match &token.ca_hash {
-        Some(pinned) if *pinned != hash => Err(Fault::new(
+        Some(pinned) if *pinned != hash => Err(fault!(
             Code::CaMismatch,
-            format!("the CA of {address} is not the one in the token; no token was sent"),
+            "the CA of {address} is not the one in the token; no token was sent"
         )
         .evidence(format!("the token pins {pinned}"))
         .evidence(format!("the server has {hash}"))
@@ -132,12 +117,9 @@ async fn trust(facts: &Facts, endpoint: &Server, token: &Token) -> Result<(Trust
         .command(command)),
         pinned => {
             let unpinned = || {
-                Fault::new(
-                    Code::TokenMalformed,
-                    format!("the token has no CA hash, so {address} is trusted unchecked"),
-                )
-                .remedy(advice)
-                .command(command)
+                fault!(Code::TokenMalformed, "the token has no CA hash, so {address} is trusted unchecked")
+                    .remedy(advice)
+                    .command(command)
             };
             Ok((Trust::Authorities { roots, name: Some(TLS_NAME) }, pinned.is_none().then(unpinned)))
         }
@@ -176,9 +158,11 @@ async fn check_token(
         Ok(_) | Err(KubeError::Status { code: 404, .. }) => Ok(()),
         Err(error @ KubeError::Status { code: code @ (401 | 403), .. }) => {
             let program = facts.distribution;
-            Err(Fault::new(Code::TokenRejected, format!("{} does not accept the token", endpoint.authority()))
+            let advice = "Put a valid token in the configuration; where the server has an agent token, only that one works";
+            Err(fault!(Code::TokenRejected, "{} does not accept the token", endpoint.authority())
                 .evidence(error)
-                .remedy("Put a valid token in the configuration; where the server has an agent token, only that one works").command(format!("cat /var/lib/rancher/{program}/server/agent-token"))
+                .remedy(advice)
+                .command(format!("cat /var/lib/rancher/{program}/server/agent-token"))
                 // Bootstrap tokens are unknown until the API server behind it has started.
                 .retryable(token.is_bootstrap && code == 403))
         }
@@ -197,7 +181,7 @@ async fn dial_advertised(
             (facts.distribution == Distribution::Rke2).then(|| server.with_port(endpoint.port()));
         for target in supervisor.into_iter().chain([server.clone()]) {
             let address = std::net::SocketAddr::new(target.host.parse().ok()?, target.port());
-            match tokio::time::timeout(DIAL_LIMIT, tokio::net::TcpStream::connect(address)).await {
+            match tokio::time::timeout(DIAL_TIMEOUT, tokio::net::TcpStream::connect(address)).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(error)) => return Some((target, error.to_string())),
                 Err(_) => return Some((target, KubeError::TimedOut.to_string())),

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::changes::Applier;
 use crate::config::Distribution;
 use crate::distro::ServerFacts;
-use crate::facts::Facts;
+
 use crate::faults::{Code, Fault};
 use crate::host::fake::Scratch;
 use crate::kube::fake::{Authority, Leaf, Server, sha256};
@@ -45,7 +45,7 @@ impl Supervisor {
         scratch.write("/etc/hosts", "127.0.0.1 balancer.test\n");
         let config =
             format!("cluster: {{server: 'balancer.test:{}', token: '{token}'}}", self.server.address.port());
-        Facts::sample(&scratch, distribution, &config).server().await.cloned()
+        scratch.facts(distribution, &config).server().await.cloned()
     }
 
     async fn probe(&self, hash: &str) -> Result<ServerFacts, Fault> {
@@ -147,7 +147,7 @@ async fn install(scratch: &Scratch, listed: String) -> Result<(), Outcome> {
         "install: {{version: 1.33.4+k3s1, url: 'https://{}/'}}\nnetwork: {{ca_files: /ca.pem}}",
         site.await.address
     );
-    let facts = Facts::sample(scratch, Distribution::K3s, &config);
+    let facts = scratch.facts(Distribution::K3s, &config);
     facts.distro.install(&facts, &Applier::new(&scratch.host)).await
 }
 
@@ -179,12 +179,9 @@ async fn only_credentials_that_a_power_cut_left_empty_are_removed() {
     for (name, content) in [("client-kubelet.crt", ""), ("client-kubelet.key", "a key"), ("other", "")] {
         scratch.write(&path(name), content);
     }
-    super::remove_empty_credentials(
-        &Facts::sample(&scratch, Distribution::K3s, ""),
-        &Applier::new(&scratch.host),
-    )
-    .await
-    .unwrap();
+    super::remove_empty_credentials(&scratch.facts(Distribution::K3s, ""), &Applier::new(&scratch.host))
+        .await
+        .unwrap();
     assert_eq!(
         scratch.host.files.list("/var/lib/rancher/k3s/agent"),
         ["client-kubelet.key", "other"].map(path)

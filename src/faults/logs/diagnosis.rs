@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use super::facts;
 use super::matcher::{Matcher, Meaning, RuleId};
+use super::occurrence::{Moment, Occurrence};
 use super::report::{self, Names};
 use super::seams::{self, Unfinished};
-use super::sighting::{Moment, Sighting};
 use super::signs::{self, Clue, Sign, Success, Weight};
 use crate::faults::{Code, Fault};
 
@@ -19,7 +19,7 @@ const OVERLAP: usize = 512;
 pub struct Diagnosis {
     matcher: Matcher,
     fits: Vec<(RuleId, Meaning)>,
-    sightings: BTreeMap<(Code, RuleId), Sighting>,
+    occurrences: BTreeMap<(Code, RuleId), Occurrence>,
     /// The line on which each clue was last seen.
     clues: BTreeMap<Clue, u64>,
     names: Names,
@@ -34,7 +34,7 @@ impl Diagnosis {
         Diagnosis {
             matcher: Matcher::new(),
             fits: Vec::new(),
-            sightings: BTreeMap::new(),
+            occurrences: BTreeMap::new(),
             clues: BTreeMap::new(),
             names: Names::default(),
             unfinished: Unfinished::default(),
@@ -58,7 +58,7 @@ impl Diagnosis {
 
     /// The faults that have not passed, likeliest first. It never holds `unknown`.
     pub fn faults(&self) -> Vec<Fault> {
-        let mut ranked: Vec<&Sighting> = self.current().filter(|s| s.sign.code != Code::Unknown).collect();
+        let mut ranked: Vec<&Occurrence> = self.current().filter(|s| s.sign.code != Code::Unknown).collect();
         let firm: Vec<Code> =
             ranked.iter().filter(|s| s.sign.weight > Weight::Hint).map(|s| s.sign.code).collect();
         ranked.retain(|s| firm.is_empty() || s.sign.weight > Weight::Hint);
@@ -91,9 +91,9 @@ impl Diagnosis {
         }
     }
 
-    fn current(&self) -> impl Iterator<Item = &Sighting> {
+    fn current(&self) -> impl Iterator<Item = &Occurrence> {
         let started = self.shows(Clue::Started);
-        self.sightings.values().filter(move |sighting| sighting.counts(self.now, started))
+        self.occurrences.values().filter(move |occurrence| occurrence.counts(self.now, started))
     }
 
     fn shows(&self, clue: Clue) -> bool {
@@ -218,7 +218,7 @@ impl Diagnosis {
 
     fn note_success(&mut self, success: Success) {
         self.ready |= success == Success::Ready;
-        self.sightings.retain(|&(code, _), _| !success.clears(code));
+        self.occurrences.retain(|&(code, _), _| !success.clears(code));
     }
 
     fn note_sign(&mut self, id: RuleId, mut sign: Sign, line: &str) {
@@ -230,9 +230,10 @@ impl Diagnosis {
         }
         let passed = signs::disproves(sign.code);
         if sign.weight >= Weight::Cause && !passed.is_empty() {
-            self.sightings.retain(|(code, _), _| !passed.contains(code));
+            self.occurrences.retain(|(code, _), _| !passed.contains(code));
         }
-        let sighting = self.sightings.entry((sign.code, id)).or_insert_with(|| Sighting::new(sign, self.now));
-        sighting.record(line, self.now, self.turn);
+        let occurrence =
+            self.occurrences.entry((sign.code, id)).or_insert_with(|| Occurrence::new(sign, self.now));
+        occurrence.record(line, self.now, self.turn);
     }
 }

@@ -9,9 +9,9 @@ mod input;
 mod mask;
 mod matcher;
 mod message;
+mod occurrence;
 mod report;
 mod seams;
-mod sighting;
 mod signs;
 #[cfg(test)]
 mod tests;
@@ -20,6 +20,7 @@ use std::io::Read;
 
 pub use diagnosis::Diagnosis;
 pub use input::ReadError;
+pub use input::utf16_encoding;
 pub use mask::mask_secrets;
 pub use message::{is_error, message};
 

@@ -9,7 +9,7 @@ mod tests;
 
 use std::time::Duration;
 
-use crate::faults::{Code, Fault, Stage};
+use crate::faults::{Code, Fault, Stage, fault};
 use crate::status::{StageOutcome, StageRecord, State};
 
 /// For this long a person or an autoscaler is probably watching, so probes repeat briskly.
@@ -269,8 +269,7 @@ impl Scheduler {
             return self.faults.clone();
         }
         let stage = self.stage();
-        let overdue =
-            Fault::new(Code::Unknown, format!("the {stage} stage has not finished in the time allowed"));
+        let overdue = fault!(Code::Unknown, "the {stage} stage has not finished in the time allowed");
         vec![Fault { stage, ..overdue.evidence_lines(activity) }]
     }
 

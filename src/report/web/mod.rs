@@ -1,10 +1,10 @@
 //! Reports by POST, to the control endpoint and to webhooks: in order, and at least once.
 
 mod client;
-mod courier;
 mod destination;
 mod news;
 mod queue;
+mod sender;
 mod spool;
 #[cfg(test)]
 mod tests;
@@ -23,9 +23,9 @@ use super::Context;
 use crate::config::Settings;
 use crate::host::Files;
 use crate::status::Snapshot;
-use courier::Pace;
 use news::Gist;
 use queue::Queue;
+use sender::Pace;
 use spool::Spool;
 
 /// What is delivered within this time never touches the disk.
@@ -118,9 +118,9 @@ pub(super) async fn run(context: &Context) {
         let mut changes = outbox.destinations.subscribe();
         loop {
             let destinations = changes.borrow_and_update().clone();
-            let couriers = join_all(destinations.iter().map(|it| courier::deliver(context, it)));
+            let senders = join_all(destinations.iter().map(|it| sender::deliver(context, it)));
             tokio::select! {
-                _ = couriers, if !destinations.is_empty() => {}
+                _ = senders, if !destinations.is_empty() => {}
                 _ = changes.changed() => {}
             }
             destinations.iter().for_each(|it| context.feed.set_trouble(&it.name, None));

@@ -1,6 +1,5 @@
 //! The fleet page, rendered here. Its one script only fetches it again and merges the changes in.
 
-mod html;
 mod overview;
 mod panel;
 mod timeline;
@@ -15,13 +14,15 @@ use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
+use maud::{DOCTYPE, Markup, html};
 use url::form_urlencoded;
 
 use super::access::{COOKIE, Role, SESSION_LIFE};
 use super::fleet::Time;
 use super::problem::Problem;
 use super::routes::{Endpoint, Shared, read_body};
-use html::{Html, html};
+
+use crate::faults::is_hidden;
 use overview::Overview;
 use view::View;
 
@@ -39,19 +40,26 @@ pub fn router() -> Router<Arc<Endpoint>> {
         .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
 }
 
-fn document(title: &str, body: Html) -> axum::response::Html<String> {
-    let page = html!(
-        "<!doctype html><html lang='en'><head><meta charset='utf-8'>\
-        <meta name='viewport' content='width=device-width, initial-scale=1'><title>{} · joinagent</title>\
-        <link rel='icon' href='icon.svg'><link rel='stylesheet' href='fleet.css'></head><body>{}</body></html>",
-        title,
-        body,
-    );
-    axum::response::Html(page.into_string())
+fn document(title: &str, body: Markup) -> axum::response::Html<String> {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · joinagent" }
+                link rel="icon" href="icon.svg";
+                link rel="stylesheet" href="fleet.css";
+            }
+            body { (body) }
+        }
+    };
+    // A change of direction could make a command look like another.
+    axum::response::Html(page.into_string().replace(char::is_control, " ").replace(is_hidden, "\u{fffd}"))
 }
 
-fn brand() -> Html {
-    html!("<h1><a href='./'><img src='icon.svg' alt=''>joinagent <span>fleet</span></a></h1>")
+fn brand() -> Markup {
+    html! { h1 { a href="./" { img src="icon.svg" alt=""; "joinagent " span { "fleet" } } } }
 }
 
 async fn show_fleet(
@@ -70,30 +78,40 @@ async fn show_fleet(
         reports
             .extend(document.and_then(|it| serde_json::from_str(&it).ok()).map(|it| (machine.clone(), it)));
     }
-    let fleet = endpoint.store.fleet().sightings(Time::now());
+    let fleet = endpoint.store.fleet().statuses(Time::now());
     let overview = Overview { view, fleet, reports, is_full: endpoint.store.fleet().room() == 0 };
-    let body = html!(
-        "<header>{}<form role='search' action='./'><input type='search' id='filter' name='q' value='{}' \
-        placeholder='Filter by name, fault, stage or text' aria-label='Filter' autocomplete='off'></form>\
-        <span id='live' role='status'></span>{}</header><main>{}</main><script type='module' src='fleet.js'></script>",
-        brand(),
-        overview.view.words,
-        html!("<form method='post' action='sign-out'><button id='sign-out'>Sign out</button></form>")
-            .when(endpoint.access.is_signed_in(&headers)),
-        overview.render(),
-    );
+    let body = html! {
+        header {
+            (brand())
+            form role="search" action="./" {
+                input #filter type="search" name="q" value=(overview.view.words) autocomplete="off"
+                    placeholder="Filter by name, fault, stage or text" aria-label="Filter";
+            }
+            span #live role="status" {}
+            @if endpoint.access.is_signed_in(&headers) {
+                form method="post" action="sign-out" { button #sign-out { "Sign out" } }
+            }
+        }
+        main { (overview.render()) }
+        script type="module" src="fleet.js" {}
+    };
     Ok(document(&overview.title(), body).into_response())
 }
 
 fn sign_in_form(status: StatusCode, complaint: &str) -> Response {
-    let form = html!(
-        "<form class='sign-in' method='post' action='sign-in'>{}<label for='token'>Operator token</label>\
-        <input id='token' name='token' type='password' autocomplete='current-password' required autofocus>{}\
-        <button>Sign in</button><p>It is in the file <code>operator-token</code> of the endpoint's data directory, \
-        unless <code>--operator-token-file</code> names another.</p></form>",
-        brand(),
-        html!("<p role='alert'>{}</p>", complaint).when(!complaint.is_empty()),
-    );
+    let form = html! {
+        form.sign-in method="post" action="sign-in" {
+            (brand())
+            label for="token" { "Operator token" }
+            input #token name="token" type="password" autocomplete="current-password" required autofocus;
+            @if !complaint.is_empty() { p role="alert" { (complaint) } }
+            button { "Sign in" }
+            p {
+                "It is in the file " code { "operator-token" } " of the endpoint's data directory, unless "
+                code { "--operator-token-file" } " names another."
+            }
+        }
+    };
     (status, [(header::WWW_AUTHENTICATE, "Bearer")], document("Sign in", form)).into_response()
 }
 

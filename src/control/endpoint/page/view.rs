@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use url::form_urlencoded;
 
-use super::super::fleet::{Sighting, Standing};
+use super::super::fleet::{MachineStatus, Standing};
 
 /// These keep the page small whatever the size of the fleet.
 const ROWS_IN_OVERVIEW: usize = 8;
@@ -29,7 +29,7 @@ pub struct View {
 pub struct Group<'a> {
     pub standing: Standing,
     pub cause: Option<&'a str>,
-    pub machines: Vec<&'a Sighting>,
+    pub machines: Vec<&'a MachineStatus>,
 }
 
 impl Group<'_> {
@@ -69,12 +69,12 @@ impl View {
     }
 
     /// The most urgent first and, among those, the largest. Also counts the machines of groups left out.
-    pub fn groups<'a>(&self, fleet: &'a [Sighting]) -> (Vec<Group<'a>>, usize) {
+    pub fn groups<'a>(&self, fleet: &'a [MachineStatus]) -> (Vec<Group<'a>>, usize) {
         let words: Vec<String> =
             self.words.split_whitespace().take(MOST_WORDS).map(str::to_lowercase).collect();
         let mut sorted = BTreeMap::<_, Vec<_>>::new();
-        for sighting in fleet.iter().filter(|it| is_in_state(it, &self.state) && mentions(it, &words)) {
-            sorted.entry((sighting.standing(), sighting.claim.cause())).or_default().push(sighting);
+        for machine in fleet.iter().filter(|it| is_in_state(it, &self.state) && mentions(it, &words)) {
+            sorted.entry((machine.standing(), machine.claim.cause())).or_default().push(machine);
         }
         let groups =
             sorted.into_iter().map(|((standing, cause), machines)| Group { standing, cause, machines });
@@ -105,11 +105,11 @@ impl View {
     }
 }
 
-pub fn is_in_state(sighting: &Sighting, state: &str) -> bool {
-    state.is_empty() || sighting.claim.state == state || (state == "silent" && sighting.is_silent)
+pub fn is_in_state(machine: &MachineStatus, state: &str) -> bool {
+    state.is_empty() || machine.claim.state == state || (state == "silent" && machine.is_silent)
 }
 
-fn mentions(Sighting { claim, .. }: &Sighting, words: &[String]) -> bool {
+fn mentions(MachineStatus { claim, .. }: &MachineStatus, words: &[String]) -> bool {
     let texts =
         [&claim.node, &claim.machine, &claim.state, &claim.stage, &claim.distribution, &claim.headline];
     let texts = || texts.into_iter().chain(&claim.fault_codes).chain(&claim.warning_codes);

@@ -18,7 +18,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 struct Case {
     inventory: Inventory,
     holding: Holding,
-    testimony: Testimony,
+    vm_facts: VmFacts,
 }
 
 impl Case {
@@ -27,7 +27,7 @@ impl Case {
         Case {
             inventory: inventory([(NEW, "w"), (OTHER, "x")]),
             holding: Holding { node: Some(holder), secrets: vec![MINUTE * 60] },
-            testimony: Testimony {
+            vm_facts: VmFacts {
                 uptime: Some(MINUTE),
                 may_list_all: true,
                 former_ids: vec![OLD],
@@ -47,7 +47,7 @@ impl Case {
 
     fn by_inventory(&self) -> Result<(), Refusal> {
         let (claimant, name) = self.inventory.find(uuid(NEW))?;
-        by_inventory(&name_at_stake(name, None)?, claimant, &self.holding, &self.inventory, &self.testimony)
+        by_inventory(&name_at_stake(name, None)?, claimant, &self.holding, &self.inventory, &self.vm_facts)
     }
 
     fn by_time(&self) -> Result<(), Refusal> {
@@ -71,7 +71,7 @@ macro_rules! refusals {
 refusals! { by_inventory:
     a_claimant_that_is_no_vm, "no VM with this UUID", |it| it.inventory = inventory([(OTHER, "w")]);
     a_claimant_that_is_a_template, "no VM with this UUID", |it| it.inventory.vms.get_mut(&NEW).unwrap().is_template = true;
-    a_claimant_that_does_not_run, "is not running", |it| it.testimony.uptime = None;
+    a_claimant_that_does_not_run, "is not running", |it| it.vm_facts.uptime = None;
     a_uuid_that_two_vms_have, "same UUID", |it| it.inventory.vms.get_mut(&OTHER).unwrap().uuid = Some(uuid(NEW));
     a_second_running_vm_of_that_name, "too", |it| it.inventory = inventory([(NEW, "w"), (OTHER, "W.example.com")]);
     a_holder_in_the_control_plane, "control plane", |it| it.holder().is_worker = false;
@@ -80,9 +80,9 @@ refusals! { by_inventory:
     a_holder_with_no_uuid, "has no UUID", |it| it.holder().uuid = None;
     a_holder_that_is_stopped, "VM 100, which holds `w`, still exists", |it| it.add_stopped(OLD, "w");
     a_holder_that_was_renamed, "still exists", |it| it.add_stopped(OLD, "retired");
-    a_holder_that_was_never_in_the_inventory, "never seen", |it| it.testimony.former_ids.clear();
-    a_holder_that_is_hidden, "hidden", |it| it.testimony.hidden_ids.push(OLD);
-    a_token_that_sees_only_some_vms, "VM.Audit on /vms", |it| it.testimony.may_list_all = false;
+    a_holder_that_was_never_in_the_inventory, "never seen", |it| it.vm_facts.former_ids.clear();
+    a_holder_that_is_hidden, "hidden", |it| it.vm_facts.hidden_ids.push(OLD);
+    a_token_that_sees_only_some_vms, "VM.Audit on /vms", |it| it.vm_facts.may_list_all = false;
     a_vm_that_cannot_be_read, "incomplete", |it| it.inventory.record(OTHER, Err("no route".to_owned()));
     a_backup_that_is_being_restored, "restored", |it| {
         it.inventory.record(OTHER, Ok(Config { lock: Some("create".to_owned()), ..Config::default() }));

@@ -1,10 +1,10 @@
 mod decision;
-mod memory;
+mod history;
 mod requests;
 
 use std::collections::BTreeSet;
 
-use super::Uuid;
+use super::SystemUuid;
 use super::inventory::Inventory;
 use crate::control::proxmox::{Config, Listed};
 
@@ -12,8 +12,8 @@ fn uuid_text(number: u32) -> String {
     format!("{number:08x}-0a0b-4c0d-8000-0123456789ab")
 }
 
-fn uuid(number: u32) -> Uuid {
-    Uuid::parse(&uuid_text(number)).unwrap()
+fn uuid(number: u32) -> SystemUuid {
+    SystemUuid::parse(&uuid_text(number)).unwrap()
 }
 
 /// Running VMs, each with the UUID of its id's number.

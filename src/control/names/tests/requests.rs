@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::uuid_text;
-use crate::control::names::{Arguments, Memory, Names, Refusal, Survey};
+use crate::control::names::{Arguments, History, Names, Poller, Refusal};
 use crate::kube::fake::{Authority, Server};
 
 #[derive(Parser)]
@@ -69,15 +69,15 @@ impl World {
     }
 }
 
-struct Bench {
+struct Fixture {
     names: Arc<Names>,
     server: Server,
     world: Arc<Mutex<World>>,
     folder: tempfile::TempDir,
 }
 
-impl Bench {
-    async fn start(flags: &str, prepare: impl FnOnce(&mut World)) -> Bench {
+impl Fixture {
+    async fn start(flags: &str, prepare: impl FnOnce(&mut World)) -> Fixture {
         let (ca, world, folder) =
             (Authority::new("ca", None), Arc::<Mutex<World>>::default(), tempfile::tempdir().unwrap());
         prepare(&mut world.lock().unwrap());
@@ -108,14 +108,14 @@ impl Bench {
             .replace('@', folder.path().to_str().unwrap());
         let mut names =
             Names::new(&Call::parse_from(line.split_whitespace()).arguments, folder.path()).unwrap();
-        let hasty = |it: Survey| {
-            Survey::new(Memory::load(folder.path(), "a").unwrap(), it.api, Duration::from_millis(20))
+        let hasty = |it: Poller| {
+            Poller::new(History::load(folder.path(), "a").unwrap(), it.api, Duration::from_millis(20))
         };
-        names.survey = names.survey.map(hasty);
+        names.poller = names.poller.map(hasty);
         let names = Arc::new(names);
         let kept = names.clone();
         tokio::spawn(async move { kept.keep_inventory().await });
-        Bench { names, server, world, folder }
+        Fixture { names, server, world, folder }
     }
 
     fn world(&self) -> MutexGuard<'_, World> {
@@ -140,83 +140,83 @@ impl Bench {
     }
 
     /// VM 100 has been seen to hold `w`, and VM 101 asks for it.
-    async fn contested() -> Bench {
-        let bench = Bench::start("PROXMOX --release --kubeconfig @/kube", |world| {
+    async fn contested() -> Fixture {
+        let fixture = Fixture::start("PROXMOX --release --kubeconfig @/kube", |world| {
             world.add(100, "w", 1).0["node"] = "pve2".into();
             world.add(101, "w", 2);
         });
-        let bench = bench.await;
-        bench.look_up(2).await.unwrap();
-        assert!(bench.release(2).await.contains("still exists"));
-        bench
+        let fixture = fixture.await;
+        fixture.look_up(2).await.unwrap();
+        assert!(fixture.release(2).await.contains("still exists"));
+        fixture
     }
 }
 
 #[tokio::test]
 async fn a_vm_is_found_in_either_byte_order_and_templates_and_containers_are_not() {
-    let bench = Bench::start("PROXMOX", |world| {
+    let fixture = Fixture::start("PROXMOX", |world| {
         world.add(100, "template", 1).1["template"] = 1.into();
         world.add(101, "container", 2).0["type"] = "lxc".into();
         world.add(102, "w", 3);
     });
-    let bench = bench.await;
-    assert_eq!(bench.look_up(3).await.unwrap(), "w");
-    assert_eq!(bench.names.look_up("03000000-0B0A-0D4C-8000-0123456789AB").await.unwrap(), "w");
+    let fixture = fixture.await;
+    assert_eq!(fixture.look_up(3).await.unwrap(), "w");
+    assert_eq!(fixture.names.look_up("03000000-0B0A-0D4C-8000-0123456789AB").await.unwrap(), "w");
     assert!(matches!(
-        (bench.look_up(1).await, bench.look_up(2).await),
+        (fixture.look_up(1).await, fixture.look_up(2).await),
         (Err(Refusal::Unknown(_)), Err(Refusal::Unknown(_)))
     ));
-    assert!(bench.release(3).await.contains("release is off"));
+    assert!(fixture.release(3).await.contains("release is off"));
 
-    bench.world().guests.get_mut(&102).unwrap().1["name"] = "renamed".into();
-    assert_eq!(bench.look_up(3).await.unwrap(), "renamed");
-    bench.world().add(103, "restored", 3);
-    assert!(matches!(bench.look_up(3).await, Err(Refusal::Denied(_))));
+    fixture.world().guests.get_mut(&102).unwrap().1["name"] = "renamed".into();
+    assert_eq!(fixture.look_up(3).await.unwrap(), "renamed");
+    fixture.world().add(103, "restored", 3);
+    assert!(matches!(fixture.look_up(3).await, Err(Refusal::Denied(_))));
 }
 
 #[tokio::test]
 async fn among_thousands_a_fresh_clone_and_a_crowd_of_strangers_cost_a_few_requests() {
-    let bench =
-        Bench::start("PROXMOX", |world| (1000..3000).for_each(|id| _ = world.add(id, "old", id))).await;
-    bench.look_up(1000).await.unwrap();
-    let before = bench.server.requests().len();
-    bench.world().add(5000, "fresh", 7).0 =
+    let fixture =
+        Fixture::start("PROXMOX", |world| (1000..3000).for_each(|id| _ = world.add(id, "old", id))).await;
+    fixture.look_up(1000).await.unwrap();
+    let before = fixture.server.requests().len();
+    fixture.world().add(5000, "fresh", 7).0 =
         json!({"vmid": 5000, "type": "qemu", "node": "pve1", "status": "unknown"});
     let (fresh, strangers) =
-        tokio::join!(bench.look_up(7), join_all((9000..9500).map(|it| bench.look_up(it))));
+        tokio::join!(fixture.look_up(7), join_all((9000..9500).map(|it| fixture.look_up(it))));
     assert_eq!(fresh.unwrap(), "fresh");
     assert!(strangers.iter().all(|answer| matches!(answer, Err(Refusal::Unknown(_)))));
-    let cost = bench.server.requests().len() - before;
+    let cost = fixture.server.requests().len() - before;
     assert!(cost <= 20, "{cost} requests");
 }
 
 #[tokio::test]
 async fn a_holder_on_a_node_that_is_down_or_out_of_the_tokens_sight_is_not_gone() {
-    let bench = Bench::contested().await;
-    bench.world().is_pve2_offline = true;
-    assert!(bench.release(2).await.contains("still exists"));
-    assert!(matches!(bench.look_up(9).await, Err(Refusal::Unavailable(_))));
-    bench.world().hidden = Some(100);
-    assert!(bench.release(2).await.contains("hidden"));
-    bench.world().guests.remove(&100);
-    assert_eq!(bench.release(2).await, "w");
+    let fixture = Fixture::contested().await;
+    fixture.world().is_pve2_offline = true;
+    assert!(fixture.release(2).await.contains("still exists"));
+    assert!(matches!(fixture.look_up(9).await, Err(Refusal::Unavailable(_))));
+    fixture.world().hidden = Some(100);
+    assert!(fixture.release(2).await.contains("hidden"));
+    fixture.world().guests.remove(&100);
+    assert_eq!(fixture.release(2).await, "w");
 }
 
 #[tokio::test]
 async fn a_holder_whose_id_has_gone_to_a_new_vm_is_gone() {
-    let bench = Bench::contested().await;
-    bench.world().guests.remove(&101);
-    bench.world().add(100, "w", 3).0["node"] = "pve2".into();
-    bench.world().guests.get_mut(&100).unwrap().0["uptime"] = 5.into();
-    assert_eq!(bench.release(3).await, "w");
+    let fixture = Fixture::contested().await;
+    fixture.world().guests.remove(&101);
+    fixture.world().add(100, "w", 3).0["node"] = "pve2".into();
+    fixture.world().guests.get_mut(&100).unwrap().0["uptime"] = 5.into();
+    assert_eq!(fixture.release(3).await, "w");
 }
 
 #[tokio::test]
 async fn the_clusters_token_is_read_anew_and_only_the_names_own_objects_are_addressed() {
-    let bench = Bench::start("--release-after 1h --kubeconfig @/kube", |_| {}).await;
-    std::fs::write(bench.folder.path().join("bearer"), "two\n").unwrap();
-    assert!(bench.release(2).await.contains("out of use for 1h"));
-    let requests = bench.server.requests().into_iter();
+    let fixture = Fixture::start("--release-after 1h --kubeconfig @/kube", |_| {}).await;
+    std::fs::write(fixture.folder.path().join("bearer"), "two\n").unwrap();
+    assert!(fixture.release(2).await.contains("out of use for 1h"));
+    let requests = fixture.server.requests().into_iter();
     let paths: Vec<_> =
         requests.filter(|it| it.authorization.as_deref() == Some("Bearer two")).map(|it| it.path).collect();
     let secret = |program| {
@@ -229,9 +229,9 @@ async fn the_clusters_token_is_read_anew_and_only_the_names_own_objects_are_addr
 
 #[tokio::test]
 async fn deletes_name_what_was_judged_and_stop_if_the_node_has_changed() {
-    let bench = Bench::contested().await;
+    let fixture = Fixture::contested().await;
     let deletes = || -> Vec<Value> {
-        let real = bench
+        let real = fixture
             .server
             .requests()
             .into_iter()
@@ -239,21 +239,21 @@ async fn deletes_name_what_was_judged_and_stop_if_the_node_has_changed() {
         real.map(|it| serde_json::from_str::<Value>(&it.body).unwrap()["preconditions"].take()).collect()
     };
     let node = json!({"uid": "u", "resourceVersion": "7"});
-    bench.world().guests.remove(&100);
-    bench.world().has_secret = true;
-    bench.world().node_changes = true;
-    assert!(bench.release(2).await.contains("changed while it was being judged"));
+    fixture.world().guests.remove(&100);
+    fixture.world().has_secret = true;
+    fixture.world().node_changes = true;
+    assert!(fixture.release(2).await.contains("changed while it was being judged"));
     assert_eq!(deletes(), std::slice::from_ref(&node));
-    bench.world().node_changes = false;
-    assert_eq!(bench.release(2).await, "w");
+    fixture.world().node_changes = false;
+    assert_eq!(fixture.release(2).await, "w");
     assert_eq!(deletes()[1..], [node, json!({"uid": "s"})]);
 }
 
 #[tokio::test]
 async fn a_container_may_take_the_holders_id_and_a_name_that_nothing_holds_is_not_released() {
-    let bench = Bench::contested().await;
-    bench.world().add(100, "container", 5).0["type"] = "lxc".into();
-    assert_eq!(bench.release(2).await, "w");
-    bench.world().has_lost_node = true;
-    assert!(bench.release(2).await.contains("nothing holds"));
+    let fixture = Fixture::contested().await;
+    fixture.world().add(100, "container", 5).0["type"] = "lxc".into();
+    assert_eq!(fixture.release(2).await, "w");
+    fixture.world().has_lost_node = true;
+    assert!(fixture.release(2).await.contains("nothing holds"));
 }

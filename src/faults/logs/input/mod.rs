@@ -2,14 +2,14 @@
 
 mod export;
 mod text;
-mod utf16;
 
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use super::Diagnosis;
-use utf16::{ByteOrder, Utf16};
 
 const HEAD: u64 = 4096;
 const BUFFER: usize = 64 * 1024;
@@ -64,10 +64,20 @@ fn read_unpacked(head: Vec<u8>, rest: &mut dyn Read, diagnosis: &mut Diagnosis) 
     {
         return Err(ReadError::Packed { format, advice });
     }
-    let Some(order) = ByteOrder::detect(&head) else { return read_utf8(head, rest, diagnosis) };
-    let mut decoded = Utf16::new(Cursor::new(head).chain(rest), order);
+    let Some(encoding) = utf16_encoding(&head) else { return read_utf8(head, rest, diagnosis) };
+    let mut decoded =
+        DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(Cursor::new(head).chain(rest));
     let head = take_head(&mut decoded)?;
     read_utf8(head, &mut decoded, diagnosis)
+}
+
+/// PowerShell writes UTF-16 when output is redirected. Without its mark, it shows by its first two characters.
+pub fn utf16_encoding(head: &[u8]) -> Option<&'static Encoding> {
+    match head {
+        [0xff, 0xfe, ..] | [0x09..=0x7e, 0, 1..=0xff, 0, ..] => Some(UTF_16LE),
+        [0xfe, 0xff, ..] | [0, 0x09..=0x7e, 0, 1..=0xff, ..] => Some(UTF_16BE),
+        _ => None,
+    }
 }
 
 fn read_utf8(head: Vec<u8>, rest: &mut dyn Read, diagnosis: &mut Diagnosis) -> Result<(), ReadError> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Outbox;
-use super::courier::Pace;
+use super::sender::Pace;
 use crate::faults::Stage;
 use crate::kube::fake::{Authority, Reply, Request, Server};
 use crate::report::testing::{Bench, until};
@@ -21,7 +21,7 @@ const QUICK: Pace = Pace {
     first_pause: Duration::from_millis(10),
     longest_retry_after: HOUR,
     request_limit: HOUR,
-    patience: Duration::ZERO,
+    warning_grace: Duration::ZERO,
     heartbeat: HOUR,
 };
 const TOKEN: &str = "the-token-of-the-tests";

@@ -28,7 +28,7 @@ hooks: {{prepare: [{{run: touch /etc/prepared}}]}}\n"
         let (text, json) =
             (vm.run(&format!("{command} --dry-run"))?, vm.run(&format!("{command} --dry-run --json"))?);
         ensure_eq!(vm.run(EVERYTHING)?, before);
-        lab.note(&text);
+
         ensure!(text.contains("+/swapfile none swap sw,noauto"), "there is no diff of fstab");
         ensure!(!json.contains("a-proxy-password") && !json.contains(&token.secret), "a secret is in {json}");
         let plan: Changes = serde_json::from_str(&json)?;

@@ -31,25 +31,25 @@ impl Moment {
     }
 }
 
-pub struct Sighting {
+pub struct Occurrence {
     pub sign: Sign,
     pub first: Moment,
     last: Moment,
-    /// Orders sightings by how recent they are. One list of preflight errors shares a turn.
+    /// Orders occurrences by how recent they are. One list of preflight errors shares a turn.
     pub turn: u64,
     count: u64,
     /// The first lines and the latest, as they came.
     pub lines: Vec<String>,
 }
 
-impl Sighting {
+impl Occurrence {
     pub fn new(sign: Sign, now: Moment) -> Self {
-        Sighting { sign, first: now, last: now, turn: 0, count: 0, lines: Vec::new() }
+        Occurrence { sign, first: now, last: now, turn: 0, count: 0, lines: Vec::new() }
     }
 
     pub fn record(&mut self, line: &str, now: Moment, turn: u64) {
         if self.sign.timing != Timing::Once && now.is_long_after(self.last) {
-            *self = Sighting::new(self.sign, now);
+            *self = Occurrence::new(self.sign, now);
         }
         (self.last, self.turn) = (now, turn);
         self.count += 1;

@@ -9,15 +9,15 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::inventory::Inventory;
-use super::{Memory, MemoryError, Refusal, Uuid};
+use super::{History, HistoryError, Refusal, SystemUuid};
 use crate::control::lock;
 use crate::control::proxmox::{Api, Config, Listed, ProxmoxError};
 use crate::faults::printable;
 
 /// With no guest asking. A VM has to be seen while it lives, or its name can never be released.
 const IDLE_PAUSE: Duration = Duration::from_secs(8);
-const ANSWER_LIMIT: Duration = Duration::from_secs(8);
-const CONFIG_LIMIT: Duration = Duration::from_secs(3);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+const CONFIG_TIMEOUT: Duration = Duration::from_secs(3);
 const PARALLEL_READS: usize = 6;
 const MOST_ASKED: usize = 4096;
 
@@ -26,25 +26,29 @@ struct Round {
     outcome: Result<Arc<Inventory>, ProxmoxError>,
 }
 
-pub struct Survey {
+pub struct Poller {
     pub api: Api,
     pause: Duration,
-    memory: Mutex<Memory>,
-    asked: Mutex<BTreeSet<Uuid>>,
+    history: Mutex<History>,
+    asked: Mutex<BTreeSet<SystemUuid>>,
     demand: Notify,
     latest: watch::Sender<Option<Round>>,
 }
 
 /// One line for the log. The names of nodes and certificates in it are the server's.
-fn trouble(read: Option<&ProxmoxError>, saved: Option<MemoryError>, inventory: &Inventory) -> Option<String> {
+fn trouble(
+    read: Option<&ProxmoxError>,
+    saved: Option<HistoryError>,
+    inventory: &Inventory,
+) -> Option<String> {
     let text = read.map(ToString::to_string).or(saved.map(|error| error.to_string())).or(inventory.gap());
     text.map(|text| printable(&text, 600))
 }
 
-impl Survey {
-    pub fn new(memory: Memory, api: Api, pause: Duration) -> Survey {
+impl Poller {
+    pub fn new(history: History, api: Api, pause: Duration) -> Poller {
         let (asked, demand, latest) = Default::default();
-        Survey { api, pause, memory: Mutex::new(memory), asked, demand, latest }
+        Poller { api, pause, history: Mutex::new(history), asked, demand, latest }
     }
 
     pub async fn run(&self) {
@@ -52,7 +56,7 @@ impl Survey {
         loop {
             let began = Instant::now();
             let outcome = self.round(&mut inventory).await;
-            let saved = lock(&self.memory).note(&inventory);
+            let saved = lock(&self.history).note(&inventory);
             let trouble = trouble(outcome.as_ref().err(), saved.err(), &inventory);
             if logged.replace(trouble.clone()).as_ref() != Some(&trouble) {
                 match trouble {
@@ -93,21 +97,21 @@ impl Survey {
         if lock(mute_nodes).contains(&vm.node) {
             return None;
         }
-        let answer = timeout(CONFIG_LIMIT, self.api.config(vm)).await.ok();
+        let answer = timeout(CONFIG_TIMEOUT, self.api.config(vm)).await.ok();
         let answer = answer.filter(|it| !matches!(it, Err(ProxmoxError::Unreachable(_))));
         lock(mute_nodes).extend(answer.is_none().then(|| vm.node.clone()));
         answer
     }
 
     /// The inventory as read after this call, with a second look at the VM that had this UUID.
-    pub async fn fresh(&self, uuid: Uuid) -> Result<Arc<Inventory>, Refusal> {
+    pub async fn fresh(&self, uuid: SystemUuid) -> Result<Arc<Inventory>, Refusal> {
         let (now, mut rounds) = (Instant::now(), self.latest.subscribe());
         if lock(&self.asked).len() < MOST_ASKED {
             lock(&self.asked).insert(uuid);
         }
         self.demand.notify_one();
         let next = rounds.wait_for(|round| round.as_ref().is_some_and(|round| round.began >= now));
-        let outcome = timeout(ANSWER_LIMIT, next)
+        let outcome = timeout(ANSWER_TIMEOUT, next)
             .await
             .ok()
             .and_then(|round| Some(round.ok()?.as_ref()?.outcome.clone()));
@@ -117,8 +121,8 @@ impl Survey {
     }
 
     /// The ids under which this UUID was ever seen.
-    pub fn former_ids(&self, uuid: Uuid) -> Vec<u32> {
-        lock(&self.memory).ids_of(uuid)
+    pub fn former_ids(&self, uuid: SystemUuid) -> Vec<u32> {
+        lock(&self.history).ids_of(uuid)
     }
 }
 

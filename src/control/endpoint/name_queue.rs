@@ -9,34 +9,34 @@ use crate::control::names::{Names, Refusal};
 /// Well above the number of connections: a lookup only waits for the next round, and must not keep another out.
 const MOST_AT_ONCE: usize = 8192;
 
-pub enum Question {
+pub enum NameRequest {
     LookUp { machine: String },
     Release { machine: String, reported: Option<String> },
 }
 
 #[derive(Clone)]
-pub struct Desk(mpsc::Sender<(Question, oneshot::Sender<Result<String, Refusal>>)>);
+pub struct NameQueue(mpsc::Sender<(NameRequest, oneshot::Sender<Result<String, Refusal>>)>);
 
-impl Desk {
-    /// The desk, and the future that has to run for it to answer.
-    pub fn open(names: &Names) -> (Desk, impl Future<Output = ()>) {
+impl NameQueue {
+    /// The queue, and the future that has to run for it to answer.
+    pub fn open(names: &Names) -> (NameQueue, impl Future<Output = ()>) {
         let (sender, mut questions) = mpsc::channel(MOST_AT_ONCE);
-        let desk = Desk(sender);
+        let name_queue = NameQueue(sender);
         let answering = stream::poll_fn(move |context| questions.poll_recv(context)).for_each_concurrent(
             MOST_AT_ONCE,
             move |(question, reply)| async move {
                 let _ = reply.send(match question {
-                    Question::LookUp { machine } => names.look_up(&machine).await,
-                    Question::Release { machine, reported } => {
+                    NameRequest::LookUp { machine } => names.look_up(&machine).await,
+                    NameRequest::Release { machine, reported } => {
                         names.release(&machine, reported.as_deref()).await
                     }
                 });
             },
         );
-        (desk, answering)
+        (name_queue, answering)
     }
 
-    pub async fn ask(&self, question: Question) -> Result<String, Refusal> {
+    pub async fn ask(&self, question: NameRequest) -> Result<String, Refusal> {
         let stopping = || Refusal::Unavailable("the endpoint is stopping".to_owned());
         let (reply, answer) = oneshot::channel();
         self.0.send((question, reply)).await.map_err(|_| stopping())?;

@@ -22,7 +22,7 @@ pub struct Pace {
     pub longest_retry_after: Duration,
     pub request_limit: Duration,
     /// Failures are no warning for this long: the network may still be coming up.
-    pub patience: Duration,
+    pub warning_grace: Duration,
     pub heartbeat: Duration,
 }
 
@@ -31,12 +31,12 @@ impl Pace {
         first_pause: FIRST_PAUSE,
         longest_retry_after: LONGEST_PAUSE,
         request_limit: Duration::from_secs(15),
-        patience: Duration::from_secs(10),
+        warning_grace: Duration::from_secs(10),
         heartbeat: Duration::from_secs(60),
     };
 }
 
-struct Courier<'a> {
+struct Sender<'a> {
     context: &'a Context,
     outbox: &'a Outbox,
     destination: &'a Destination,
@@ -49,32 +49,32 @@ struct Courier<'a> {
 pub async fn deliver(context: &Context, destination: &Destination) {
     let (feed, outbox) = (&context.feed, &context.feed.outbox);
     let (key, pace) = (destination.key(), outbox.pace.get());
-    let mut courier = Courier { context, outbox, destination, key, pace, client: None };
+    let mut sender = Sender { context, outbox, destination, key, pace, client: None };
     // Only a pause that ran its course lengthens the next, or a quick join would use up the short ones.
     let (mut hurry, mut pauses, mut failing_since) = (outbox.hurry.subscribe(), 1u32, None);
     loop {
-        let document = courier.next(failing_since.is_some()).await;
+        let document = sender.next(failing_since.is_some()).await;
         hurry.mark_unchanged();
         let (began, milestones) = (Instant::now(), outbox.queue.borrow().milestones);
-        let (cause, retry_after) = match courier.post(&document).await {
+        let (cause, retry_after) = match sender.post(&document).await {
             Ok(answer) if answer.status.is_success() || is_refused_for_good(&answer) => {
                 let refusal = is_refused_for_good(&answer).then(|| format!("a report was dropped: {answer}"));
                 feed.set_trouble(&destination.name, refusal);
-                outbox.queue.send_if_modified(|queue| queue.mark_done(&document, &courier.key));
+                outbox.queue.send_if_modified(|queue| queue.mark_done(&document, &sender.key));
                 (pauses, failing_since) = (1, None);
                 continue;
             }
             Ok(answer) => (answer.to_string(), answer.retry_after),
             Err(error) => (error.to_string(), None),
         };
-        if failing_since.get_or_insert(began).elapsed() >= pace.patience {
+        if failing_since.get_or_insert(began).elapsed() >= pace.warning_grace {
             feed.set_trouble(&destination.name, Some(cause));
         }
         if !hurry.has_changed().unwrap_or_default() {
-            outbox.stalled.borrow_mut().insert(courier.key.clone());
+            outbox.stalled.borrow_mut().insert(sender.key.clone());
         }
         tokio::select! {
-            was_whole = courier.pause(pauses, retry_after.unwrap_or_default(), milestones) => {
+            was_whole = sender.pause(pauses, retry_after.unwrap_or_default(), milestones) => {
                 pauses = pauses.saturating_add(was_whole.into());
             }
             _ = hurry.changed() => {}
@@ -87,7 +87,7 @@ fn is_refused_for_good(answer: &Answer) -> bool {
     matches!(answer.status.as_u16(), 400 | 413 | 422)
 }
 
-impl Courier<'_> {
+impl Sender<'_> {
     fn is_calm(&self) -> bool {
         self.outbox
             .last_queued

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Uuid;
+use super::SystemUuid;
 use super::inventory::Inventory;
 use crate::host::{Files, HostError, PRIVATE};
 
@@ -16,7 +16,7 @@ const FORMAT: u32 = 1;
 pub const MOST_REMEMBERED: usize = 20_000;
 
 #[derive(Debug, thiserror::Error)]
-pub enum MemoryError {
+pub enum HistoryError {
     #[error("in the data directory, {0}")]
     File(#[from] HostError),
     #[error(
@@ -28,8 +28,8 @@ pub enum MemoryError {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Sighting {
-    uuid: Uuid,
+struct SeenVm {
+    uuid: SystemUuid,
     id: u32,
     /// Another Proxmox lacks this one's VMs, which does not make them gone.
     source: String,
@@ -39,36 +39,36 @@ struct Sighting {
 struct Stored {
     format: u32,
     /// Oldest first.
-    seen: Vec<Sighting>,
+    seen: Vec<SeenVm>,
 }
 
-pub struct Memory {
+pub struct History {
     files: Files,
     source: String,
     stored: Stored,
     is_saved: bool,
 }
 
-impl Memory {
-    pub fn load(data: &Path, source: &str) -> Result<Memory, MemoryError> {
+impl History {
+    pub fn load(data: &Path, source: &str) -> Result<History, HistoryError> {
         let files = Files::new(data.to_owned());
         let stored = match files.read_bytes(FILE)? {
             None => Stored { format: FORMAT, seen: Vec::new() },
             Some(bytes) => match serde_json::from_slice::<Value>(&bytes)?["format"].as_u64() {
-                Some(format) if format != u64::from(FORMAT) => return Err(MemoryError::Newer(format)),
+                Some(format) if format != u64::from(FORMAT) => return Err(HistoryError::Newer(format)),
                 _ => serde_json::from_slice(&bytes)?,
             },
         };
-        Ok(Memory { files, source: source.to_owned(), stored, is_saved: true })
+        Ok(History { files, source: source.to_owned(), stored, is_saved: true })
     }
 
     /// Writes only when there is news.
-    pub fn note(&mut self, inventory: &Inventory) -> Result<(), MemoryError> {
+    pub fn note(&mut self, inventory: &Inventory) -> Result<(), HistoryError> {
         let present: BTreeSet<_> =
             inventory.vms.iter().filter_map(|(&id, vm)| Some((vm.uuid?, id))).collect();
-        let known: BTreeSet<_> = self.sightings().map(|it| (it.uuid, it.id)).collect();
+        let known: BTreeSet<_> = self.own_entries().map(|it| (it.uuid, it.id)).collect();
         for &(uuid, id) in present.difference(&known) {
-            self.stored.seen.push(Sighting { uuid, id, source: self.source.clone() });
+            self.stored.seen.push(SeenVm { uuid, id, source: self.source.clone() });
             self.is_saved = false;
         }
         let mut excess = self.stored.seen.len().saturating_sub(MOST_REMEMBERED);
@@ -84,11 +84,11 @@ impl Memory {
         Ok(())
     }
 
-    pub fn ids_of(&self, uuid: Uuid) -> Vec<u32> {
-        self.sightings().filter(|it| it.uuid == uuid).map(|it| it.id).collect()
+    pub fn ids_of(&self, uuid: SystemUuid) -> Vec<u32> {
+        self.own_entries().filter(|it| it.uuid == uuid).map(|it| it.id).collect()
     }
 
-    fn sightings(&self) -> impl Iterator<Item = &Sighting> {
+    fn own_entries(&self) -> impl Iterator<Item = &SeenVm> {
         self.stored.seen.iter().filter(|it| it.source == self.source)
     }
 }

@@ -1,0 +1,117 @@
+//! What the agent prints of a configuration, and of files, that hold secrets.
+
+use std::io::Read;
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+fn run(files: &[(&str, &[u8])], arguments: &[&str]) -> io::Result<Output> {
+    let root = tempfile::tempdir()?;
+    for (path, bytes) in files {
+        let path = root.path().join(path);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        fs::write(path, bytes)?;
+    }
+    let mut agent = Command::new(env!("CARGO_BIN_EXE_joinagent"));
+    agent.args(arguments).env("JOINAGENT_ROOT", root.path()).current_dir(root.path()).output()
+}
+
+/// All that `config show` prints, and whether it took the file.
+fn show(text: impl AsRef<[u8]>) -> io::Result<(String, bool)> {
+    let output = run(&[("f", text.as_ref())], &["config", "show", "--config", "f"])?;
+    Ok((String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(), output.status.success()))
+}
+
+#[test]
+fn an_error_never_quotes_a_misplaced_secret() {
+    let forms = [
+        "cluster: @",
+        "cluster:\n  token @",
+        "cluster: {@}",
+        "cluster: {token @}",
+        "cluster: {token:@}",
+        "cluster:\n  token=@: x",
+        "cluster: {token: [@]}",
+        "deadline: @",
+        "cluster:\n  server: 'x @'",
+        "@",
+        "@: [a]",
+        "cluster: {token: !@ x}",
+        "cluster: {token: !!int @}",
+        "cluster: {token: *@}",
+        "cluster: {@: {a: 1, a: 2}}",
+        "cluster: {@: !tag x}",
+        "cluster: {@, @}",
+        "cluster: {@: '${x}'}",
+        "repairs: {@}",
+        "repairs: {@: true}",
+        "registries: {a.test: {username: u, password: ab,@}}",
+        "registries: {a.test: {username: u, password: ab,@: c}}",
+        "registries: {'u:@': {}}",
+        "registries: {password @: x}",
+        "node: {labels: {token @}}",
+        "hooks: {prepare: {run: login a,@}}",
+        "cluster: {join_command: 'k3s agent -s a -t@'}",
+        "cluster: {join_command: 'k3s agent -s a -t ab;@'}",
+        "cluster: {join_command: 'k3s agent -s a -t b --node-label token:@'}",
+    ];
+    let mut quoted = Vec::new();
+    for (form, secret) in forms.iter().flat_map(|form| [(form, "s3cr3t0fn0shape42"), (form, "hunter")]) {
+        let (message, is_accepted) = show(form.replace('@', secret)).unwrap();
+        quoted
+            .extend((is_accepted || message.contains(secret)).then(|| format!("{form:?} gave {message:?}")));
+    }
+    assert!(quoted.is_empty(), "{quoted:#?}");
+}
+
+#[test]
+fn a_huge_key_is_refused_at_once() {
+    for section in ["repairs", "cluster", "registries"] {
+        let start = Instant::now();
+        let (message, is_accepted) =
+            show(format!("{section}:\n  ? {}\n  : true", "a".repeat(1_000_000))).unwrap();
+        assert!(!is_accepted && message.contains("f:2: "), "{message}");
+        assert!(start.elapsed() < Duration::from_secs(5), "{section} took {:?}", start.elapsed());
+    }
+}
+
+#[test]
+fn show_masks_what_is_passed_on_under_a_secret_name() {
+    let keys = "etcd-s3-secret-key: hunter, etcd-s3-access-key: hunter, kubelet-arg: [api-key=hunter]";
+    let kubelet = "staticPodURLHeader: {X-Api-Key: [hunter]}, authorization: {mode: Webhook}";
+    let text =
+        format!("cluster: {{extra_config: {{{keys}, token-file: /t}}}}\nnode: {{kubelet: {{{kubelet}}}}}");
+    let (shown, _) = show(text).unwrap();
+    assert!(
+        !shown.contains("hunter") && shown.contains("token-file: /t") && shown.contains("Webhook"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_bundle_masks_mount_options_and_headers() {
+    let fstab = "//a/b /b cifs pass=hunter,ro 0 0\n//a/c /c cifs username=u%hunter 0 0\n";
+    let containerd = "[plugins.cri.registry.headers]\n  X-Api-Key = [\"hunter\"]\n";
+    let files = [("etc/fstab", fstab.as_bytes()), ("etc/containerd/config.toml", containerd.as_bytes())];
+    let mut text = String::new();
+    let packed = run(&files, &["bundle", "--output", "-"]).unwrap().stdout;
+    flate2::read::GzDecoder::new(&packed[..]).read_to_string(&mut text).unwrap();
+    let leaks: Vec<&str> = text.lines().filter(|line| line.contains("hunter")).collect();
+    assert!(leaks.is_empty() && text.contains("X-Api-Key"), "{leaks:?}");
+}
+
+/// YAML 1.2 refuses these; cloud-init and Kubernetes' own tools do not.
+#[test]
+fn loosely_written_yaml_is_read() {
+    for text in [
+        "node:\n  labels: {\n    v: 1.10\n  }\n",
+        "node:\n  labels: {\n  v: 1.10\n}\n",
+        "node: {\nlabels: {v: 1.10}\n}\n",
+        "node:\n  labels:\n    v:\t1.10\n",
+        "node:\n  labels:\n    v: '1.10'# comment\n",
+        "hooks:\n  prepare:\n    run: 'a\nb'\nnode: {labels: {v: 1.10}}\n",
+    ] {
+        let (shown, _) = show(text).unwrap();
+        assert!(shown.contains("v: '1.10'"), "{text:?} gave {shown}");
+    }
+}
