@@ -213,6 +213,10 @@ impl Applier {
                 let path = path.clone();
                 self.on_disk(move |files| files.symlink("/dev/null", &path)).await.map(drop)
             }
+            Change::PrivateDir(path) => {
+                let path = path.clone();
+                self.on_disk(move |files| files.create_dir(&path, 0o700)).await.map(drop)
+            }
             Change::Route { gateway, link } => network.add_default_route(*gateway, link).await,
             Change::Mtu { link, mtu } => network.set_mtu(link.index, *mtu).await,
             Change::LinkDns { link, servers } => systemd.set_link_dns(link.index, servers).await,

@@ -9,6 +9,7 @@ pub mod tests;
 mod undo;
 
 use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,8 @@ pub enum Change {
     },
     /// A link to `/dev/null` at this path.
     Mask(String),
+    /// A directory that only root may enter. It is made if need be, and never opened up again.
+    PrivateDir(String),
     /// The key has slashes.
     Sysctl {
         key: String,
@@ -104,6 +107,7 @@ impl Change {
                 files.read_bytes(&file.path).is_ok_and(|it| it.as_ref() == Some(&file.content))
             }
             Change::Mask(path) => is_masked(files, path),
+            Change::PrivateDir(path) => files.locate(path).metadata().is_ok_and(|it| it.mode() & 0o077 == 0),
             _ => {
                 self.kernel_setting().is_some_and(|(path, value)| files.peek(&path).as_deref() == Some(value))
             }
@@ -126,6 +130,7 @@ impl Change {
             Change::File(file) => plain("file", "write", &file.path),
             Change::SetAside { path, to } => ("set-aside", path.clone(), format!("move {path} to {to}")),
             Change::Mask(path) => plain("file", "mask", path),
+            Change::PrivateDir(path) => plain("file", "keep other users out of", path),
             Change::Sysctl { key, value } => {
                 let key = key.replace('/', ".");
                 ("sysctl", key.clone(), format!("set {key} to {value}"))

@@ -98,6 +98,7 @@ pub const ALL: &[Entry] = entries! {
     "sandbox image", Runtime, Advisory, runtime::sandbox_image::observe;
     "kubelet settings", Join, Setup, kubelet_settings::labels, kubelet_settings::labels_inputs;
     "kubelet flags", Join, Diagnosis, kubelet_settings::flags;
+    "agent directory", Join, Credentials, node_files::agent_directory;
     "node configuration", Join, Join, node_files::configuration, node_files::configuration_inputs;
     "token", Join, Credentials, node_files::token, node_files::token_inputs;
     "node name", Join, Diagnosis, membership::name_is_free;

@@ -3,6 +3,18 @@
 use crate::checks::prelude::*;
 use crate::lifecycle::Lifecycle;
 
+/// k3s and RKE2 write registry logins to a public file below it, and close it only if they make it themselves.
+pub async fn agent_directory(facts: &Facts) -> Observation {
+    let has_login = facts.settings.registries.values().any(|it| it.username.is_some());
+    // The kubelet's drop-in goes there before the agent first runs.
+    if !facts.features.embeds_runtime || (!has_login && facts.own_kubelet_config() == json!({})) {
+        return Ok(Vec::new());
+    }
+    let dir = format!("{}/agent", facts.layout.data_dir);
+    Finding::required("registries", format!("kept other users out of {dir}"), vec![Change::PrivateDir(dir)])
+        .into()
+}
+
 pub async fn configuration_inputs(facts: &Facts) -> Option<Value> {
     Some(json!(Vec::from_iter(facts.distro.config_files(facts).await.ok()?.iter().map(|it| &it.path))))
 }
@@ -87,6 +99,26 @@ mod tests {
                 !format!("{:?}", scratch.tree("/var/lib")).contains(token)
                     && !scratch.host.files.exists("/var/lib/joinagent/backups")
             );
+        }
+    }
+
+    #[tokio::test]
+    async fn the_directory_in_which_k3s_keeps_registry_logins_is_private() {
+        let (dir, config) =
+            ("/var/lib/rancher/k3s/agent", "cluster: {server: a}\nnode: {kubelet: {maxPods: 42}}");
+        for lifecycle in [
+            Lifecycle::Joining { has_started: false },
+            Lifecycle::Member(Member { is_booting: true, ..Member::default() }),
+        ] {
+            let scratch = Scratch::new();
+            scratch.program("k3s", "echo k3s version v1.33.4+k3s1");
+            lifecycle.is_member().then(|| scratch.host.files.create_dir(dir, 0o755).unwrap());
+            let mut facts = scratch.facts(K3s, config);
+            facts.lifecycle = lifecycle;
+            for entry in crate::checks::ALL.iter().filter(|it| it.stage == crate::faults::Stage::Join) {
+                check(entry.name, &facts).await;
+            }
+            assert_eq!(scratch.mode(dir), 0o700, "{lifecycle:?}");
         }
     }
 }

@@ -49,6 +49,12 @@ pub(super) fn contradiction(settings: &Settings) -> Option<(Vec<String>, &'stati
         return at(&["node", "ip"], "takes at most one IPv4 and one IPv6 entry");
     }
     for (name, registry) in &settings.registries {
+        if name.0 == "*" && registry.username.is_some() {
+            return at(
+                &["registries", "*"],
+                "a login here would go to every registry that a pod names; put it under its own host",
+            );
+        }
         if registry.password.is_some() && registry.password_file.is_some() {
             return at(&["registries", &name.0], "give only one of password and password_file");
         }

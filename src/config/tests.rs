@@ -146,6 +146,10 @@ fn an_error_names_file_line_and_cause() {
         ("cluster:\n  server:\u{a0}a\n  token: b", "0.yaml:2: this line has a no-break space"),
         ("```yaml\nguard: off\n```", "0.yaml:1: this is a Markdown fence"),
         ("cluster:\n  tok:", "0.yaml:2: cluster.tok - unknown key"),
+        (
+            "registries:\n  '*': {username: u, password: p}",
+            "0.yaml:2: registries.* - a login here would go to every",
+        ),
         ("deadline: soon", "0.yaml:1: deadline - expected a time"),
         ("node: [a]", "0.yaml:1: node - found a list"),
         ("install:\n  url: http://mirror", "0.yaml:2: install.url - plain http needs install.sha256"),

@@ -190,10 +190,10 @@ catalogue! {
         "Make a new one on a server (kubeadm token create, or k3s token create) and put it in cluster.token.";
     TokenMalformed = "token-malformed", Server, retryable: false, repair: None,
         "The token or CA hash is missing or not well formed",
-        "Copy it again from a server, which has it in /var/lib/rancher/*/server/node-token or, under kubeadm, prints it" => "kubeadm token create --print-join-command";
+        "Make a new one on a server, with k3s token create, rke2 token create or, under kubeadm" => "kubeadm token create --print-join-command";
     CaMismatch = "ca-mismatch", Server, retryable: false, repair: None,
         "The server's CA is not the one that was pinned",
-        "Check that this is the right cluster, and copy its join details again from /var/lib/rancher/*/server/node-token on a server or, under kubeadm, from" => "kubeadm token create --print-join-command";
+        "Check that this is the right cluster, and get its join details again on a server, with k3s token create, rke2 token create or, under kubeadm" => "kubeadm token create --print-join-command";
     TlsNameMismatch = "tls-name-mismatch", Server, retryable: false, repair: None,
         "The server's certificate is not valid for the name in use",
         "Add the name on the server (tls-san or certSANs), or use a listed one" => "openssl s_client -connect SERVER:PORT </dev/null | openssl x509 -noout -ext subjectAltName";

@@ -35,6 +35,13 @@ impl Authority {
         self.0.pem()
     }
 
+    /// This authority's name and key, vouched for by another.
+    pub fn cross_signed_by(&self, name: &str, other: &Authority) -> String {
+        let mut params = named(name, &[]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.signed_by(self.0.key(), &other.0).unwrap().pem()
+    }
+
     pub fn der(&self) -> &[u8] {
         self.0.der()
     }

@@ -1,7 +1,7 @@
 //! What would hurt the clones of this disk.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::units::{self, AGENT, EARLY};
 use super::{guest_agent, node_files};
@@ -37,6 +37,7 @@ pub enum Kind {
     UnitEnabled,
     FixedName,
     PreserveHostname,
+    NoDatasource,
     TokenExpires,
     ProgramMissing,
     GuestAgent,
@@ -68,7 +69,8 @@ pub fn find(files: &Files) -> Result<Vec<Hazard>, super::TemplateError> {
         ));
         Settings::default()
     });
-    let searches = [cured_by_seal, fixed_names, preserved_host_name, expiring_token, missing_programs];
+    let searches =
+        [cured_by_seal, fixed_names, preserved_host_name, no_datasource, expiring_token, missing_programs];
     found.extend(searches.iter().flat_map(|search| search(files, &settings)));
     found.extend(guest_agent::hazard(files));
     found.extend([AGENT, EARLY].into_iter().filter(|unit| units::links(files, unit).is_empty()).map(
@@ -114,6 +116,31 @@ fn cloud_settings(files: &Files) -> Vec<String> {
     ["/etc/cloud/cloud.cfg".to_owned()].into_iter().chain(drop_ins).collect()
 }
 
+/// Its value, and the file that has the last word on it.
+fn cloud_setting(files: &Files, key: &str) -> Option<(Value, String)> {
+    cloud_settings(files)
+        .into_iter()
+        .rev()
+        .find_map(|path| Some((yaml(files, &path).get(key)?.clone(), path)))
+}
+
+/// Ubuntu's installer leaves this behind.
+fn no_datasource(files: &Files, _: &Settings) -> Vec<Hazard> {
+    let last = cloud_setting(files, "datasource_list").filter(|(list, _)| *list == json!(["None"]));
+    // With cloud-init turned off, joinagent reads the drive itself.
+    let last = last.filter(|_| !files.exists("/etc/cloud/cloud-init.disabled"));
+    let hazard = last.map(|(_, path)| {
+        let summary =
+            format!("datasource_list in {path} keeps cloud-init from reading a clone's name and user-data");
+        let remedy = match path.ends_with("/99-installer.cfg") {
+            true => format!("Remove the installer's settings: rm {path}"),
+            false => format!("Remove datasource_list from {path}."),
+        };
+        Hazard::new(Kind::NoDatasource, summary, remedy)
+    });
+    hazard.into_iter().collect()
+}
+
 fn fixed_names(files: &Files, settings: &Settings) -> Vec<Hazard> {
     let name_in = |path: &str| {
         let keys = yaml(files, path);
@@ -145,8 +172,7 @@ fn fixed_names(files: &Files, settings: &Settings) -> Vec<Hazard> {
 }
 
 fn preserved_host_name(files: &Files, _: &Settings) -> Vec<Hazard> {
-    let setting = |path: String| Some((yaml(files, &path).get("preserve_hostname")?.clone(), path));
-    let last = cloud_settings(files).into_iter().rev().find_map(setting);
+    let last = cloud_setting(files, "preserve_hostname");
     let hazard = last.filter(|(value, _)| is_true(value)).map(|(_, path)| {
         let remedy = if path == CLOUD_INIT_DROP_IN {
             SEAL.to_owned()

@@ -167,6 +167,18 @@ async fn each_hazard_is_found_and_no_look_alike() {
 }
 
 #[tokio::test]
+async fn an_installers_word_that_cloud_init_has_no_source_is_a_hazard_until_its_remedy_is_followed() {
+    let (scratch, path) = (image().await, "/etc/cloud/cloud.cfg.d/99-installer.cfg");
+    seal::seal(&scratch.host, false).await.unwrap();
+    scratch.write("/etc/cloud/cloud.cfg.d/90_dpkg.cfg", "datasource_list: [NoCloud, None]");
+    scratch.write(path, "datasource:\n  None: {}\ndatasource_list:\n- None\n");
+    let found = hazards::find(&scratch.host.files).unwrap();
+    assert!(matches!(&found[..], [it] if it.remedy.ends_with(&format!("rm {path}"))), "{found:?}");
+    scratch.host.files.remove(path).unwrap();
+    assert_eq!(kinds(&scratch), []);
+}
+
+#[tokio::test]
 async fn setup_points_the_units_at_the_program_and_leaves_a_package_alone() {
     let scratch = booted().await;
     let (host, source) = (&scratch.host, scratch.host.files.locate("/download"));

@@ -27,7 +27,7 @@ pub(super) fn network_file(files: &FileView, link: &Link) -> Option<String> {
 }
 
 /// Hands the route to whatever manages the link, so that it returns with each lease and boot.
-fn lasting(facts: &Facts, gateway: IpAddr, link: &Link, view: &View) -> Option<FileChange> {
+async fn lasting(facts: &Facts, gateway: IpAddr, link: &Link, view: &View) -> Option<FileChange> {
     let files = &facts.files;
     if let Some(name) = network_file(files, link) {
         // A file that several links share would give each of them the route.
@@ -44,7 +44,11 @@ fn lasting(facts: &Facts, gateway: IpAddr, link: &Link, view: &View) -> Option<F
         let path = format!("/etc/systemd/network/{name}.d/50-joinagent-route.conf");
         return Some(FileChange::new(path, route, PUBLIC).read_by(Reader::Networkd));
     }
-    let dirs = ["/etc/NetworkManager/dispatcher.d", "/etc/network/if-up.d"];
+    let mut dirs = ["/etc/network/if-up.d", "/etc/NetworkManager/dispatcher.d"];
+    // cloud-init brings NetworkManager's directory to machines that lack the program.
+    if facts.unit("NetworkManager.service").await.is_ok_and(|unit| !unit.is_stopped()) {
+        dirs.reverse();
+    }
     let (dir, name) = (dirs.iter().find(|dir| files.exists(dir))?, shlex::try_quote(&link.name).ok()?);
     let add = format!("ip route replace default via {gateway} dev {name} onlink metric {OUR_ROUTE_METRIC}");
     let script = format!(
@@ -70,7 +74,7 @@ pub async fn observe(facts: &Facts) -> Observation {
         Fault::new(Code::NoDefaultRoute, "the machine has no default route").evidence_lines(view.describe());
     let finding = match gateway.map(|gateway| (gateway, link_for(facts, gateway, &view))) {
         Some((gateway, Some(link))) => {
-            let file = lasting(facts, gateway, link, &view);
+            let file = lasting(facts, gateway, link, &view).await;
             let until = if file.is_some() { "" } else { "; joinagent adds it again at each boot" };
             let summary = format!("added a default route via {gateway} on {}{until}", link.name);
             // The route comes first, or the network manager would race for it.
@@ -136,6 +140,18 @@ mod tests {
         for config in ["", "network: {gateway: 198.51.100.1}"] {
             let report = check("route", &scratch.facts(K3s, config)).await;
             assert_eq!((report.faults[0].code, scratch.requests().len()), (Code::NoDefaultRoute, 0));
+        }
+    }
+
+    #[tokio::test]
+    async fn the_hook_is_for_the_network_manager_that_runs() {
+        let dirs = ["/etc/network/if-up.d", "/etc/NetworkManager/dispatcher.d"];
+        for (active, dir) in ["inactive", "active"].into_iter().zip(dirs) {
+            let scratch = without_route();
+            dirs.iter().for_each(|dir| scratch.write(&format!("{dir}/other"), ""));
+            scratch.unit("NetworkManager.service", active, "enabled");
+            check("route", &scratch.facts(K3s, "network: {gateway: 192.0.2.1}")).await;
+            assert!(scratch.host.files.exists(&format!("{dir}/50-joinagent-route")), "{active}");
         }
     }
 }

@@ -130,10 +130,12 @@ pub fn for_rancher(facts: &Facts) -> Result<Vec<FileChange>, Fault> {
         for host in registry.mirrors.iter().map(|mirror| mirror.authority()).chain([name.as_str()]) {
             let Access { login, ca_files } = access(facts, host)?;
             if let Some((user, password)) = login {
-                overlay(
-                    &mut new,
-                    &json!({"configs": {host: {"auth": {"username": user, "password": password.expose()}}}}),
-                );
+                let auth = json!({"auth": {"username": user, "password": password.expose()}});
+                // Releases before July 2025 look a login up by the host that is dialled.
+                for host in [host].into_iter().chain((host == "docker.io").then_some("registry-1.docker.io"))
+                {
+                    overlay(&mut new, &json!({"configs": {host: auth}}));
+                }
             }
             // The format takes one file.
             let bundle = format!("{dir}/joinagent-ca-{}.pem", host.replace('*', "default"));

@@ -230,3 +230,13 @@ async fn what_containerd_saw_of_a_half_written_file_leads_to_no_repair_and_is_no
         assert_eq!((report.setup.len(), report.faults.len()), (0, faults));
     }
 }
+
+#[tokio::test]
+async fn docker_hubs_login_is_also_under_the_host_that_containerd_dials() {
+    let scratch = Scratch::new();
+    check("registries", &scratch.facts(K3s, "registries: {docker.io: {username: u, password: p}}")).await;
+    let written = read_yaml(&scratch.host.files, "/etc/rancher/k3s/registries.yaml").unwrap();
+    for host in ["docker.io", "registry-1.docker.io"] {
+        assert_eq!(written["configs"][host]["auth"]["username"], "u", "{host}");
+    }
+}

@@ -13,6 +13,11 @@ pub const LISTENING_PERIOD: Duration = Duration::from_secs(13);
 /// The probe has just ruled these out, and the agent may not have tried again yet.
 const SETTLED_BY_PROBE: [Code; 3] = [Code::ServerUnreachable, Code::ServerNotReady, Code::DnsUnresolved];
 
+/// The agent goes on after these: with its token in place of a certificate, and with the next registry endpoint.
+const RETRIED: [&str; 2] = ["Node authorization rejected", "Failed to get image from endpoint"];
+/// Any error of the agent's set-up is repeated after this, at the level `info`.
+const WAITING: &str = "Waiting to retrieve agent configuration; server is not ready: ";
+
 /// Ends when the journal shows a known fault, or with the period.
 pub async fn listen(facts: &Facts, since: SystemTime) -> Result<Outcome, HostError> {
     let mut follower = journal::follow(&facts.files, &facts.layout.unit, since)?;
@@ -20,7 +25,9 @@ pub async fn listen(facts: &Facts, since: SystemTime) -> Result<Outcome, HostErr
     let known = async {
         loop {
             let line = follower.next_line().await;
-            diagnosis.feed(&line);
+            if !RETRIED.iter().any(|it| line.contains(it)) {
+                diagnosis.feed(&line);
+            }
             last_error.feed(&line);
             let mut faults = diagnosis.faults();
             faults.retain(|fault| !SETTLED_BY_PROBE.contains(&fault.code));
@@ -44,8 +51,8 @@ struct LastError {
 impl LastError {
     /// Only the agent's own lines count: its kubelet repeats errors during any slow start.
     fn feed(&mut self, line: &str) {
-        if line.contains("level=error") {
-            let message = logs::message(line);
+        if line.contains("level=error") || line.contains(WAITING) {
+            let message = logs::message(line).replacen(WAITING, "", 1);
             *self = LastError { is_repeated: message == self.message, message };
         }
     }
@@ -86,5 +93,32 @@ mod tests {
     fn a_passing_error_and_the_kubelets_noise_are_no_fault() {
         let noise = r#"E0101 12:00:10.000000 7 kubelet.go:1] "Error getting node" err="node not found""#;
         assert_eq!(after(&[&error_at(10), noise, noise]), None);
+    }
+
+    #[tokio::test]
+    async fn lines_after_which_the_agent_goes_on_do_not_end_the_join() {
+        let scratch = crate::host::fake::Scratch::new();
+        let lines = r#"level=info msg="Node authorization rejected, retrying without client certificate authentication"
+E0101 12:00:10.000000 7 proxier.go:734] "Error cleaning up nftables rules" err="could not find nftables binary: exec: \"nft\": executable file not found in $PATH"
+level=warning msg="Failed to get image from endpoint: GET https://mirror.test/v2/: unexpected status code 404"
+"#;
+        scratch.write("/journal", lines);
+        // The last line ends the wait, if no earlier one has.
+        scratch.program(
+            "journalctl",
+            "cat journal; echo 'Node password rejected, duplicate hostname or contents'",
+        );
+        let outcome =
+            listen(&scratch.facts(crate::config::Distribution::K3s, ""), SystemTime::now()).await.unwrap();
+        let Outcome::Failed(faults) = outcome else { panic!("{outcome:?}") };
+        assert_eq!(Vec::from_iter(faults.iter().map(|it| it.code)), [Code::NodePasswordRejected]);
+    }
+
+    #[test]
+    fn a_set_up_error_that_repeats_at_info_level_is_quoted() {
+        let line = format!(
+            r#"level=info msg="Waiting to retrieve agent configuration; server is not ready: {ERROR}""#
+        );
+        assert_eq!(after(&[&line, &line]).unwrap().evidence, [ERROR]);
     }
 }

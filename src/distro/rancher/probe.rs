@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::TLS_NAME;
-use super::token::{Token, hash_bundle};
+use super::token::{Token, hash_bundle, with_token_remedy};
 use crate::config::{Distribution, Server};
 use crate::distro::ServerFacts;
 use crate::facts::{Facts, connection_fault, unreachable_advertised};
@@ -20,7 +20,8 @@ const MOST_SERVERS: usize = 16;
 const SECOND_OPINION: Duration = Duration::from_secs(2);
 
 pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> {
-    let (endpoint, token, program) = (facts.endpoint()?, Token::parse(token)?, facts.distribution);
+    let (endpoint, program) = (facts.endpoint()?, facts.distribution);
+    let token = Token::parse(token).map_err(|fault| with_token_remedy(fault, program))?;
     let (trust, unpinned) = trust(facts, endpoint, &token).await?;
     let supervisor = client(facts, endpoint, &trust, token.credentials())?;
     check_token(facts, endpoint, &supervisor, &token).await?;
@@ -104,26 +105,20 @@ async fn trust(facts: &Facts, endpoint: &Server, token: &Token) -> Result<(Trust
     if roots.is_empty() {
         return Err(wrong_endpoint(facts, endpoint, "its /cacerts holds no certificate").await);
     }
-    let (advice, command) =
-        ("Use the full token of this cluster, from a server", "cat /var/lib/rancher/*/server/node-token");
-    match &token.ca_hash {
-        Some(pinned) if *pinned != hash => Err(fault!(
-            Code::CaMismatch,
-            "the CA of {address} is not the one in the token; no token was sent"
-        )
-        .evidence(format!("the token pins {pinned}"))
-        .evidence(format!("the server has {hash}"))
-        .remedy(advice)
-        .command(command)),
-        pinned => {
-            let unpinned = || {
-                fault!(Code::TokenMalformed, "the token has no CA hash, so {address} is trusted unchecked")
-                    .remedy(advice)
-                    .command(command)
-            };
-            Ok((Trust::Authorities { roots, name: Some(TLS_NAME) }, pinned.is_none().then(unpinned)))
-        }
+    let with_remedy = |fault| with_token_remedy(fault, facts.distribution);
+    if let Some(pinned) = token.ca_hash.as_ref().filter(|pinned| **pinned != hash) {
+        let fault =
+            fault!(Code::CaMismatch, "the CA of {address} is not the one in the token; no token was sent");
+        return Err(with_remedy(
+            fault.evidence_lines([format!("the token pins {pinned}"), format!("the server has {hash}")]),
+        ));
     }
+    let unpinned =
+        fault!(Code::TokenMalformed, "the token has no CA hash, so {address} is trusted unchecked");
+    Ok((
+        Trust::Authorities { roots, name: Some(TLS_NAME) },
+        token.ca_hash.is_none().then(|| with_remedy(unpinned)),
+    ))
 }
 
 async fn wrong_endpoint(facts: &Facts, endpoint: &Server, evidence: &str) -> Fault {
@@ -157,14 +152,10 @@ async fn check_token(
         // Servers from before 2021 lack this route; the next request then tests the token.
         Ok(_) | Err(KubeError::Status { code: 404, .. }) => Ok(()),
         Err(error @ KubeError::Status { code: code @ (401 | 403), .. }) => {
-            let program = facts.distribution;
-            let advice = "Put a valid token in the configuration; where the server has an agent token, only that one works";
-            Err(fault!(Code::TokenRejected, "{} does not accept the token", endpoint.authority())
-                .evidence(error)
-                .remedy(advice)
-                .command(format!("cat /var/lib/rancher/{program}/server/agent-token"))
-                // Bootstrap tokens are unknown until the API server behind it has started.
-                .retryable(token.is_bootstrap && code == 403))
+            let fault = fault!(Code::TokenRejected, "{} does not accept the token", endpoint.authority())
+                .evidence(error);
+            // Bootstrap tokens are unknown until the API server behind it has started.
+            Err(with_token_remedy(fault, facts.distribution).retryable(token.is_bootstrap && code == 403))
         }
         Err(error) => Err(connection_fault(facts, endpoint, &error).await),
     }

@@ -94,6 +94,26 @@ async fn a_chain_is_pinned_by_its_root_and_vouches_for_no_stowaway() {
 }
 
 #[tokio::test]
+async fn a_rotated_ca_is_pinned_by_its_new_root() {
+    let (old, new) = (Authority::new("old", None), Authority::new("new", None));
+    let issuing = Authority::new("issuing", Some(&new));
+    let bundle = issuing.pem() + &new.pem() + &new.cross_signed_by("new", &old) + &old.pem();
+    let supervisor = Supervisor::start(&issuing, &for_loopback(&issuing), bundle, &[]).await;
+    assert_eq!(supervisor.probe(&sha256(new.der())).await.err(), None);
+}
+
+#[tokio::test]
+async fn no_remedy_hands_out_the_servers_own_token() {
+    let (supervisor, _) = simple(for_loopback, &[]).await;
+    let mut faults = supervisor.probe_as(Distribution::K3s, PASSWORD).await.unwrap().warnings;
+    for token in ["wrong", "K10cut-short", &format!("K10{}::node:{PASSWORD}", "ab".repeat(32))] {
+        faults.push(supervisor.probe_as(Distribution::K3s, token).await.err().unwrap());
+    }
+    assert!(faults.iter().all(|it| it.commands == ["k3s token create"]), "{faults:#?}");
+    assert!(Code::ALL.iter().all(|&code| !Fault::new(code, "").remedy.contains("server/node-token")));
+}
+
+#[tokio::test]
 async fn a_certificate_is_judged_by_name_and_date() {
     for (name, years, code) in [
         ("balancer.test", 2000..4000, Code::TlsNameMismatch),

@@ -1,5 +1,6 @@
 //! The join token of k3s and RKE2, and the CA hash in it.
 
+use crate::config::Distribution;
 use crate::distro::split_token;
 use crate::faults::{Code, Fault, Secret};
 use crate::kube::{self, Certificate, Credentials};
@@ -12,11 +13,7 @@ pub struct Token {
 
 impl Token {
     pub fn parse(token: &Secret) -> Result<Token, Fault> {
-        let malformed = |summary: &str| {
-            Fault::new(Code::TokenMalformed, summary)
-                .remedy("Copy it again, whole, from a server")
-                .command("cat /var/lib/rancher/*/server/node-token")
-        };
+        let malformed = |summary: &str| Fault::new(Code::TokenMalformed, summary);
         let Some(rest) = token.expose().strip_prefix("K10") else {
             return Ok(Token {
                 ca_hash: None,
@@ -56,6 +53,12 @@ impl Token {
     }
 }
 
+/// The server's `node-token` would make a worker an administrator, and so would `agent-token` unless one was set.
+pub fn with_token_remedy(fault: Fault, program: Distribution) -> Fault {
+    let advice = "Configure the whole agent token, if the servers were given one. Otherwise make a token on a server; it lasts 24 hours";
+    fault.remedy(advice).command(format!("{program} token create"))
+}
+
 /// The hash of a `/cacerts` answer as k3s computes it, and the certificates that it vouches for.
 pub fn hash_bundle(body: &[u8]) -> (String, Vec<Certificate>) {
     let mut rest = kube::certificates(body);
@@ -65,7 +68,10 @@ pub fn hash_bundle(body: &[u8]) -> (String, Vec<Certificate>) {
     }
     // The hash of a chain is its root's, and says nothing of other certificates in the bundle.
     let mut chain = vec![rest.remove(0)];
-    while let Some(issuer) = chain.last().and_then(|last| rest.iter().position(|it| last.is_signed_by(it))) {
+    // It ends at the first root: after a rotation, a cross-signed twin leads on to the old one.
+    while let Some(last) = chain.last().filter(|last| chain.len() == 1 || !last.is_signed_by(last)) {
+        let issuers = rest.iter().enumerate().filter(|(_, it)| last.is_signed_by(it));
+        let Some((issuer, _)) = issuers.min_by_key(|(_, it)| !it.is_signed_by(it)) else { break };
         chain.push(rest.remove(issuer));
     }
     match chain.last() {

@@ -19,6 +19,8 @@ pub const HARMLESS: &[Rule<()>] = rules! {
     () => ["you can ignore this message", "kubelet is unhealthy due to a misconfiguration"];
     () => ["config is loaded. Continuing without it"];
     () => ["is in maintenance mode", "could not fetch a Kubernetes version from the internet"];
+    // kube-proxy tidies up after a mode that is not in use.
+    () => ["Error cleaning up nftables rules"];
     // kubectl without a kubeconfig.
     () => ["localhost:8080", "127.0.0.1:8080/"] unless ["proxy"];
     // cAdvisor looks for every runtime, whichever is in use.
