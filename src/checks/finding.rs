@@ -104,10 +104,10 @@ impl Finding {
     }
 
     pub fn set_up_by(self, summary: impl Into<String>, changes: Vec<Change>) -> Finding {
-        self.repaired_by(summary, changes).as_setup_if(true)
+        self.repaired_by(summary, changes).setup_if(true)
     }
 
-    pub fn as_setup_if(self, is_setup: bool) -> Finding {
+    pub fn setup_if(self, is_setup: bool) -> Finding {
         Finding { cure: self.cure.map(|cure| Cure { is_setup, ..cure }), ..self }
     }
 

@@ -89,7 +89,7 @@ pub async fn observe(facts: &Facts) -> Observation {
             .blocking_if(!facts.lifecycle.has_registered())
             .quiet_if(to_load.is_empty())
             .set_up_by(format!("loaded {}, also for later boots", offered.join(", ")), changes.collect());
-        findings.push(finding.as_setup_if(!facts.lifecycle.is_member()));
+        findings.push(finding.setup_if(!facts.lifecycle.is_member()));
     }
     Ok(findings)
 }

@@ -91,7 +91,7 @@ fn judge(facts: &Facts, path: &str, wanted: &Wanted) -> Observation {
             format!("set {}, also for later boots", names.join(", ")),
             [file.into()].into_iter().chain(settings).collect(),
         );
-    finding.as_setup_if(!facts.lifecycle.is_member()).into()
+    finding.setup_if(!facts.lifecycle.is_member()).into()
 }
 
 #[cfg(test)]

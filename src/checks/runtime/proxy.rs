@@ -126,7 +126,7 @@ pub async fn observe(facts: &Facts) -> Observation {
         Some(
             finding
                 .repaired_by(format!("set {} for {}", names.join(", "), plan.unit), changes)
-                .as_setup_if(is_setup),
+                .setup_if(is_setup),
         )
     };
     Ok(plans.filter_map(finding).collect())
