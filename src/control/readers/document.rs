@@ -75,6 +75,7 @@ fn understood(whole: &Value) -> Option<Draft> {
         faults: each(&whole["faults"], |entry| finding(entry, stage)),
         warnings: each(&whole["warnings"], |entry| finding(entry, stage)),
         repairs: each(&whole["repairs"], |entry| finding(entry, stage)),
+        setup: each(&whole["setup"], known::<String>),
         ..Draft::new(machine, boot, run)
     })
 }
@@ -108,6 +109,7 @@ mod tests {
         let mut draft = Draft::sample(State::Failed, Stage::Server, vec![fault.clone()]);
         draft.warnings.push(fault);
         draft.repairs.push(Repair::new(Code::SwapEnabled, "turned off"));
+        draft.setup.push("loaded overlay".to_owned());
         (draft.detail, draft.deadline_seconds) = (Some("probing".to_owned()), 600);
         let snapshot = Snapshot::from(draft);
         assert_eq!(Document::parse(snapshot.to_json().as_bytes()).unwrap().snapshot, snapshot);
