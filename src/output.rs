@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use crate::faults::printable;
+use crate::host::THREAD_STACK_BYTES;
 use crate::status::{Line, Palette, Severity, Snapshot, State, screen};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,7 +109,11 @@ impl Output {
 }
 
 pub fn run_to_exit(out: Output, command: impl Future<Output = Exit>) -> ExitCode {
-    let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_stack_size(THREAD_STACK_BYTES)
+        .build();
+    let exit = match runtime {
         Ok(runtime) => runtime.block_on(command),
         Err(error) => out.error(Exit::Failed, error),
     };

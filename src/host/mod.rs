@@ -25,6 +25,8 @@ pub use files::{Files, PRIVATE, PUBLIC};
 
 pub const RUN_DIR: &str = "/run/joinagent";
 pub const STATE_DIR: &str = "/var/lib/joinagent";
+/// The C library keeps the stacks of ended threads, and the kernel fills one of the usual 2 MiB with a huge page.
+pub const THREAD_STACK_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HostError {

@@ -83,6 +83,8 @@ async fn reader_listens(port: &File) -> io::Result<()> {
         fcntl(&port, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         Ok(())
     };
-    std::thread::Builder::new().spawn(move || sender.send(wait()))?;
+    std::thread::Builder::new()
+        .stack_size(crate::host::THREAD_STACK_BYTES)
+        .spawn(move || sender.send(wait()))?;
     receiver.await.map_err(io::Error::other)?
 }
