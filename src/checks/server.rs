@@ -36,10 +36,10 @@ pub async fn observe(facts: &Facts) -> Observation {
     let own =
         credentials::read(&facts.files, &facts.layout.kubeconfig).filter(|_| facts.lifecycle.is_member());
     let result = match own {
-        // The token no longer matters, but for what is amiss with one that stays in use.
+        // The token no longer matters, but what the server tells may still bear a warning out.
         Some(own) => match own.look_or_fault(facts).await {
-            Ok(_) if facts.distro.token_file().is_some() => Ok(facts.server().await.ok()),
-            looked => looked.map(|_| None),
+            Ok(_) => Ok(facts.server().await.ok()),
+            Err(fault) => Err(fault),
         },
         None if facts.settings.names_a_cluster() => facts.server().await.map(Some),
         None => return Err(Trouble::Skipped("no server is configured")),
