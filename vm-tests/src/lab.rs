@@ -1,7 +1,7 @@
 //! One scenario's world: a network, a control plane, and the clones booted so far.
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 use std::time::Instant;
@@ -9,11 +9,12 @@ use std::time::Instant;
 use crate::cluster::Cluster;
 use crate::network::Network;
 use crate::process::{Daemon, write};
-use crate::setup::Assets;
+use crate::setup::{Assets, Profile};
 use crate::{Result, Vm, VmSpec};
 
 pub struct Lab {
     pub assets: Assets,
+    pub profile: Profile,
     pub network: Network,
     pub cluster: Cluster,
     /// Logs go here, and stay.
@@ -25,11 +26,21 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub(crate) fn start(assets: Assets, artefacts: PathBuf, scratch: PathBuf) -> Result<Self> {
+    pub(crate) fn start(
+        assets: Assets,
+        profile: Profile,
+        artefacts: PathBuf,
+        scratch: PathBuf,
+    ) -> Result<Self> {
         let started = Instant::now();
         let network = Network::start(&artefacts)?;
         let cluster = Cluster::start(&assets, &artefacts)?;
-        Ok(Self { assets, network, cluster, artefacts, scratch, vms: RefCell::default(), started })
+        Ok(Self { assets, profile, network, cluster, artefacts, scratch, vms: RefCell::default(), started })
+    }
+
+    /// Holds this profile's `disk.raw`, `kernel` and `initrd`.
+    pub fn template(&self) -> &Path {
+        &self.assets.templates[&self.profile]
     }
 
     /// Clones the template and powers the clone on. Returns once its guest agent answers.

@@ -15,6 +15,7 @@ pub mod proxmox;
 pub mod proxy;
 pub mod rancher;
 pub mod registry;
+mod remedy;
 pub mod runner;
 mod sandbox;
 pub mod scenarios;

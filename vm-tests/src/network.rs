@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 
 use crate::error::Doing;
-use crate::process::{Daemon, command, run_with_input, write};
+use crate::process::{Daemon, command, read, run_with_input, write};
 use crate::sandbox::RUNTIME_FOLDER;
 use crate::{Result, wait};
 
@@ -56,6 +56,11 @@ impl Network {
     pub fn add_dnsmasq_option(&self, option: &str) -> Result {
         self.options.borrow_mut().push(option.to_owned());
         self.restart_dnsmasq()
+    }
+
+    /// How often a lease has been granted or renewed.
+    pub fn leases_granted(&self) -> Result<usize> {
+        Ok(String::from_utf8_lossy(&read(&self.log)?).matches("DHCPACK").count())
     }
 
     /// Gives the lab one more address in 192.0.2.0/24, for a server of the scenario's own.
@@ -116,7 +121,7 @@ pub fn forward(listen: &str, target: &'static str) -> Result {
 }
 
 /// Copies both ways in the background.
-pub(crate) fn splice(client: TcpStream, server: TcpStream) -> std::io::Result<()> {
+fn splice(client: TcpStream, server: TcpStream) -> std::io::Result<()> {
     for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
         std::thread::spawn(move || std::io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
     }

@@ -1,54 +1,45 @@
-//! An HTTP proxy for TLS that leads to the lab's registry, and nowhere else.
+//! A real HTTP proxy, Debian's tinyproxy. It alone knows the registry's name.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 
-use crate::error::Doing;
-use crate::network::{HOST, splice};
-use crate::{Result, registry};
+use crate::network::HOST;
+use crate::process::{Daemon, command, read, run, write};
+use crate::sandbox::RUNTIME_FOLDER;
+use crate::{Lab, Result, registry, wait};
 
 pub const ADDRESS: &str = "192.0.2.1:3128";
 
-#[derive(Clone, Default)]
 pub struct Proxy {
-    asked: Arc<Mutex<Vec<String>>>,
+    log: PathBuf,
+    _server: Daemon,
 }
 
 impl Proxy {
-    /// Listens on [`ADDRESS`] until the scenario ends. It knows the registry's name without any resolver.
-    pub fn start() -> Result<Self> {
-        let listener = TcpListener::bind(ADDRESS).doing(format_args!("listen on {ADDRESS}"))?;
-        let proxy = Self::default();
-        let serving = proxy.clone();
-        std::thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let serving = serving.clone();
-                std::thread::spawn(move || serving.serve(client));
-            }
-        });
-        Ok(proxy)
-    }
-
-    /// The `HOST:PORT` of each request so far.
-    pub fn asked(&self) -> Vec<String> {
-        self.asked.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    fn serve(&self, mut client: TcpStream) -> io::Result<()> {
-        // A client sends nothing more before it is answered, so the buffer holds none of the tunnel's bytes.
-        let lines = BufReader::new(&client).lines().map_while(io::Result::ok);
-        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        let Some(target) = head.first().and_then(|line| line.strip_prefix("CONNECT ")?.split(' ').next())
-        else {
-            return client.write_all(b"HTTP/1.1 405 Method Not Allowed\r\nContent-Length: 0\r\n\r\n");
-        };
-        self.asked.lock().unwrap_or_else(PoisonError::into_inner).push(target.to_owned());
-        if target != format!("{}:443", registry::NAME) {
-            return client.write_all(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n");
+    /// Listens on [`ADDRESS`], and takes the registry to be at `registry_address`.
+    pub fn start(lab: &Lab, registry_address: &str) -> Result<Self> {
+        let files = [
+            ("hosts", format!("127.0.0.1 localhost\n{registry_address} {}\n", registry::NAME)),
+            ("resolv.conf", format!("nameserver {HOST}\n")),
+        ];
+        for (name, text) in files {
+            // The scenario has a mount namespace of its own, so the host's files stay as they are.
+            let own = Path::new(RUNTIME_FOLDER).join(name);
+            write(&own, text)?;
+            run(command("mount").arg("--bind").arg(own).arg(format!("/etc/{name}")))?;
         }
-        let server = TcpStream::connect((HOST, 443))?;
-        client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
-        splice(client, server)
+        let config = lab.scratch.join("tinyproxy.conf");
+        write(&config, format!("Listen {HOST}\nPort 3128\nTimeout 60\nLogLevel Connect\n"))?;
+        let mut tinyproxy = command(lab.assets.tools.join("tinyproxy-bin/usr/bin/tinyproxy"));
+        let mut server = lab.serve("proxy", tinyproxy.args(["-d", "-c"]).arg(config))?;
+        let listening = || server.ensure_running().map(|()| TcpStream::connect(ADDRESS).is_ok());
+        wait::until("the proxy to listen", listening, |&listens| listens)?;
+        Ok(Self { log: lab.artefacts.join("proxy.log"), _server: server })
+    }
+
+    /// The `HOST:PORT` of each tunnel that was asked for so far.
+    pub fn asked(&self) -> Result<Vec<String>> {
+        let target = |line: &str| Some(line.split_once("): CONNECT ")?.1.split(' ').next()?.to_owned());
+        Ok(String::from_utf8_lossy(&read(&self.log)?).lines().filter_map(target).collect())
     }
 }

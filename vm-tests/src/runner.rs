@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use crate::error::Doing;
 use crate::process::{fresh_folder, remove_folder};
 use crate::scenarios::{self, Scenario};
 use crate::setup::{Assets, repository};
@@ -13,10 +14,12 @@ const USAGE: &str = "\
 usage: vm-tests/run            run the CI set
        vm-tests/run NAME...    run these scenarios
        vm-tests/run --all      run every scenario
+       vm-tests/run --k3s PATH [NAME...]
+                               run the k3s scenarios against this real k3s
        vm-tests/run --list     list the scenarios
        vm-tests/run --prepare  install and build what scenarios need, and stop";
 
-const DEMO: Scenario = Scenario { name: "demo", in_ci: false, run: demo::run };
+const DEMO: Scenario = Scenario::new("demo", demo::run);
 
 pub fn main(arguments: &[String]) -> ExitCode {
     match dispatch(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
@@ -34,15 +37,23 @@ fn dispatch(arguments: &[&str]) -> Result<bool> {
         ["--help" | "-h"] => println!("{USAGE}"),
         ["--list"] => {
             for scenario in scenarios::all() {
-                println!("{:28}{}", scenario.name, if scenario.in_ci { "CI" } else { "-" });
+                let set = if scenario.in_ci { "CI" } else { "-" };
+                println!("{:28}{:12}{set}", scenario.name, scenario.profile.name());
             }
         }
-        ["--prepare"] => drop(Assets::prepare(&[])?),
-        ["--demo"] => return run_in_sandbox(&DEMO, &Assets::prepare(&[])?),
-        ["--bench"] => return run_each(&Vec::from_iter(bench::ALL)),
-        ["--bench", names @ ..] => return run_each(&select(names)?),
+        ["--prepare"] => drop(Assets::prepare(&select(&[])?, None)?),
+        ["--demo"] => return run_in_sandbox(&DEMO, &Assets::prepare(&[&DEMO], None)?),
+        ["--bench"] => return run_each(&Vec::from_iter(bench::ALL), None),
+        ["--bench", names @ ..] => return run_each(&select(names)?, None),
+        ["--k3s", path, names @ ..] => {
+            let binary = std::fs::canonicalize(path).doing(format_args!("--k3s {path}"))?;
+            return run_each(
+                &select(if names.is_empty() { scenarios::WITH_K3S } else { names })?,
+                Some(binary),
+            );
+        }
         ["--inside", name, assets] => run_here(named(name)?, serde_json::from_str(assets)?)?,
-        choice => return run_each(&select(choice)?),
+        choice => return run_each(&select(choice)?, None),
     }
     Ok(true)
 }
@@ -60,8 +71,8 @@ fn named(name: &str) -> Result<&'static Scenario> {
     found.ok_or_else(|| Error::Usage(format!("there is no scenario {name}\n{USAGE}")))
 }
 
-fn run_each(scenarios: &[&Scenario]) -> Result<bool> {
-    let assets = Assets::prepare(&Vec::from_iter(scenarios.iter().map(|scenario| scenario.name)))?;
+fn run_each(scenarios: &[&Scenario], real_k3s: Option<PathBuf>) -> Result<bool> {
+    let assets = Assets::prepare(scenarios, real_k3s)?;
     let processor = if assets.kvm { "KVM" } else { "emulation" };
     println!("Kubernetes {}, guests under {processor}", assets.kubernetes.version);
     let mut failed = 0;
@@ -96,7 +107,7 @@ fn run_here(scenario: &Scenario, assets: Assets) -> Result {
     let scratch = artefacts.join("scratch");
     sandbox::enter(scratch.clone())?;
     fresh_folder(&scratch)?;
-    let outcome = Lab::start(assets, artefacts, scratch.clone())
+    let outcome = Lab::start(assets, scenario.profile, artefacts, scratch.clone())
         .and_then(|lab| (scenario.run)(&lab).inspect_err(|_| lab.keep_evidence()));
     outcome.and(remove_folder(&scratch))
 }
@@ -114,6 +125,18 @@ mod tests {
         assert!(names(&[]).contains(&"healthy"));
         assert!(!names(&[]).contains(&"guard"));
         assert!(names(&["--all"]).contains(&"guard"));
+    }
+
+    #[test]
+    fn every_profile_is_in_ci() {
+        let profiles =
+            std::collections::BTreeSet::from_iter(select(&[]).unwrap().iter().map(|it| it.profile.name()));
+        assert_eq!(Vec::from_iter(profiles), ["cloud", "current", "enterprise", "netinst"]);
+    }
+
+    #[test]
+    fn the_k3s_scenarios_exist() {
+        assert_eq!(names(scenarios::WITH_K3S), scenarios::WITH_K3S);
     }
 
     #[test]

@@ -13,8 +13,8 @@ use crate::{Error, Result};
 /// The first process of a PID namespace takes every other with it, and so the mounts and links too.
 const CONTAINED: [&str; 5] = ["--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
 
-/// The starts of the only variable names that reach a scenario.
-const PASSED_ON: [&str; 2] = ["JOINAGENT_", "K3S_BIN"];
+/// The start of the only variable names that reach a scenario.
+const PASSED_ON: &str = "JOINAGENT_";
 
 /// A file system in memory that only the scenario sees.
 pub const RUNTIME_FOLDER: &str = "/run";
@@ -57,8 +57,7 @@ pub fn run_isolated(arguments: &[&str], artefacts: &Path) -> Result<bool> {
     let mut isolated = unshare(&["--map-root-user"], &["--net"], &["ip", "tuntap", "add", "mode", "tap"]);
     // The environment stays out: a proxy or a KUBECONFIG of the user's would mislead the lab's programs.
     isolated.args(["env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", &format!("HOME={RUNTIME_FOLDER}")]);
-    let own =
-        |name: &OsString| name.to_str().is_some_and(|name| PASSED_ON.iter().any(|own| name.starts_with(own)));
+    let own = |name: &OsString| name.to_str().is_some_and(|name| name.starts_with(PASSED_ON));
     for (name, value) in std::env::vars_os().filter(|(name, _)| own(name)) {
         isolated.arg([name, value].join("=".as_ref()));
     }

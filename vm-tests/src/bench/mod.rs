@@ -14,13 +14,13 @@ use crate::sandbox::RUNTIME_FOLDER;
 use crate::scenarios::Scenario;
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "boot", in_ci: false, run: boot::against_floor },
-    Scenario { name: "boot-cloud-init", in_ci: false, run: boot::against_script },
-    Scenario { name: "causes", in_ci: false, run: faults::with_agent },
-    Scenario { name: "waits", in_ci: false, run: faults::waits },
-    Scenario { name: "retries", in_ci: false, run: faults::retries },
-    Scenario { name: "footprint", in_ci: false, run: footprint::run },
-    Scenario { name: "rechecks", in_ci: false, run: rechecks::run },
+    Scenario::new("boot", boot::against_floor),
+    Scenario::new("boot-cloud-init", boot::against_script),
+    Scenario::new("causes", faults::with_agent),
+    Scenario::new("waits", faults::waits),
+    Scenario::new("retries", faults::retries),
+    Scenario::new("footprint", footprint::run),
+    Scenario::new("rechecks", rechecks::run),
 ];
 
 fn count_from(variable: &str, default: usize) -> usize {

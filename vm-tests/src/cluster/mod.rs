@@ -16,7 +16,7 @@ use crate::process::{Daemon, command, run, run_with_input, write};
 use crate::sandbox::RUNTIME_FOLDER;
 use crate::setup::Assets;
 use crate::{Result, wait};
-pub use objects::{BUSYBOX_IMAGE, Node};
+pub use objects::{BUSYBOX_IMAGE, Node, pod};
 pub use token::Token;
 
 pub const API_SERVER: &str = "192.0.2.1:6443";

@@ -50,29 +50,45 @@ impl Cluster {
     }
 
     pub fn run_pod_from(&self, image: &str, node: &str, script: &str) -> Result<String> {
-        // There is no scheduler, so the pod names its node.
-        self.create(&json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": "probe"},
-            "spec": {
-                "nodeName": node,
-                "restartPolicy": "Never",
-                // As CoreDNS has it: the pod gets the kubelet's resolver file.
-                "dnsPolicy": "Default",
-                "tolerations": [{"operator": "Exists"}],
-                "containers": [{"name": "probe", "image": image, "command": ["sh", "-ec", script]}],
-            },
-        }))?;
+        self.complete_pod(pod(image, node, script))?;
+        let output = self.kubectl(&["logs", "probe"])?;
+        self.kubectl(&["delete", "pod", "probe"])?;
+        Ok(output)
+    }
+
+    /// Sees a [`pod`] succeed. It needs no way to the kubelet's port, which a firewall may have closed.
+    pub fn succeed(&self, pod: Value) -> Result {
+        self.complete_pod(pod)?;
+        self.kubectl(&["delete", "pod", "probe"]).map(drop)
+    }
+
+    fn complete_pod(&self, spec: Value) -> Result {
+        self.create(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "probe"}, "spec": spec}),
+        )?;
         let observe = || -> Result<Value> {
             let pod = self.kubectl(&["get", "--raw", "/api/v1/namespaces/default/pods/probe"])?;
             Ok(serde_json::from_str::<Value>(&pod)?["status"].take())
         };
         let ended = |status: &Value| status["phase"] == "Succeeded" || status["phase"] == "Failed";
         let status = wait::until("the pod to end", observe, ended)?;
-        let output = self.kubectl(&["logs", "probe"])?;
-        crate::ensure!(status["phase"] == "Succeeded", "the pod failed: {output}\n{status:#}");
-        self.kubectl(&["delete", "pod", "probe"])?;
-        Ok(output)
+        crate::ensure!(status["phase"] == "Succeeded", "the pod failed: {status:#}");
+        Ok(())
     }
+}
+
+/// The spec of a pod that runs a shell script once. There is no scheduler, so it names its node.
+pub fn pod(image: &str, node: &str, script: &str) -> Value {
+    let container = json!({
+        "name": "probe", "image": image, "command": ["sh", "-ec", script],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    });
+    json!({
+        "nodeName": node,
+        "restartPolicy": "Never",
+        // As CoreDNS has it: the pod gets the kubelet's resolver file.
+        "dnsPolicy": "Default",
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [container],
+    })
 }

@@ -1,13 +1,14 @@
-//! A k3s or RKE2 server for a scenario: the stand-in, or real k3s when `K3S_BIN` is set.
+//! A k3s or RKE2 server for a scenario: the stand-in, or real k3s under `--k3s`.
 
 mod install;
 mod names;
 mod real;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::MutexGuard;
 
 use stand_in::balancer::{Balancer, Mode};
-use stand_in::supervisor::{API_PORT, Settings, Supervisor, Switches};
+use stand_in::supervisor::{API_PORT, Ca, Settings, Supervisor, Switches};
 use stand_in::{Program, Release};
 
 use crate::cluster::API_SERVER;
@@ -24,7 +25,9 @@ pub const BALANCER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0
 /// How the stand-in behaves. Real k3s is as it is.
 #[derive(Default)]
 pub struct Variant {
-    pub ca_chain: bool,
+    pub ca: Ca,
+    /// The Kubernetes version that it claims, if not the lab's.
+    pub version: Option<&'static str>,
     pub switches: Switches,
 }
 
@@ -35,7 +38,7 @@ enum Backend {
 
 pub struct Server<'lab> {
     pub release: Release,
-    /// As in the server's `node-token` file.
+    /// As in the server's `agent-token` file.
     pub token: String,
     lab: &'lab Lab,
     backend: Backend,
@@ -51,6 +54,7 @@ impl<'lab> Server<'lab> {
         lab.network.add_address(&SERVER.to_string())?;
         if let (Program::K3s, Some(binary)) = (program, &lab.assets.real_k3s) {
             let real = RealK3s::start(lab, binary)?;
+            lab.add_server_command("k3s", &real.command_line())?;
             return Ok(Self {
                 release: real.release()?,
                 token: real.token()?,
@@ -58,7 +62,7 @@ impl<'lab> Server<'lab> {
                 backend: Backend::Real(real),
             });
         }
-        let release = Release::of(program, &lab.assets.kubernetes.version);
+        let release = Release::of(program, variant.version.unwrap_or(&lab.assets.kubernetes.version));
         let supervisor = Supervisor::start(Settings {
             release: release.clone(),
             listen: SERVER,
@@ -68,9 +72,12 @@ impl<'lab> Server<'lab> {
                 .map_err(|_| Error::Setup(format!("{API_SERVER} is no address")))?,
             cluster_ca: read_text(&lab.cluster.pki().join("ca.crt"))?,
             cluster_ca_key: read_text(&lab.cluster.pki().join("ca.key"))?,
-            ca_chain: variant.ca_chain,
+            ca: variant.ca,
             switches: Switches { advertised: vec![SERVER], ..variant.switches },
         })?;
+        // `token create` makes a bootstrap token, and prints it after the CA's hash.
+        let pin = supervisor.token.split("::").next().unwrap_or_default();
+        lab.add_server_command(program.name(), &format!("token=$(kubeadm \"$@\"); echo {pin}::$token"))?;
         Ok(Self { release, token: supervisor.token.clone(), lab, backend: Backend::StandIn(supervisor) })
     }
 
@@ -80,6 +87,13 @@ impl<'lab> Server<'lab> {
             Backend::StandIn(supervisor) => Some(supervisor),
             Backend::Real(_) => None,
         }
+    }
+
+    /// For a scenario that cannot do without the stand-in's switches.
+    pub fn switches(&self) -> Result<MutexGuard<'_, Switches>> {
+        self.stand_in()
+            .map(Supervisor::switches)
+            .ok_or_else(|| Error::Usage("this scenario needs the stand-in; leave out --k3s".into()))
     }
 
     /// Where agents register.

@@ -36,6 +36,7 @@ impl RealK3s {
             .arg("--disable=coredns,local-storage,metrics-server,servicelb,traefik")
             .args([format!("--bind-address={SERVER}"), format!("--tls-san={SERVER}")])
             .args([format!("--node-ip={SERVER}"), format!("--advertise-address={advertised}")])
+            .arg("--agent-token=the-labs-agent-token")
             .arg("--data-dir")
             .arg(&self.data)
             .arg("--write-kubeconfig")
@@ -54,13 +55,19 @@ impl RealK3s {
     pub fn release(&self) -> Result<Release> {
         let output = run(command(&self.binary).arg("--version"))?;
         let version = output.strip_prefix("k3s version ").and_then(|rest| rest.split_whitespace().next());
-        let version = version.ok_or_else(|| Error::Setup(format!("K3S_BIN is not k3s: {output}")))?;
+        let version = version
+            .ok_or_else(|| Error::Setup(format!("the program given to --k3s is not k3s: {output}")))?;
         Ok(Release { program: Program::K3s, version: version.into() })
     }
 
     pub fn token(&self) -> Result<String> {
-        let token = || read_text(&self.data.join("server/node-token"));
+        let token = || read_text(&self.data.join("server/agent-token"));
         Ok(wait::until("k3s's token", token, |token| token.starts_with("K10"))?.trim().into())
+    }
+
+    /// A script that runs its subcommands against this server.
+    pub fn command_line(&self) -> String {
+        format!("K3S_DATA_DIR='{}' exec '{}' \"$@\"", self.data.display(), self.binary.display())
     }
 
     pub fn serving_identity(&self) -> Result<String> {

@@ -64,7 +64,7 @@ hooks: {{prepare: [{{name: mount-data, run: ls /run/data}}]}}
     ensure_eq!(node["status"]["capacity"]["pods"], "42");
     lab.note(&format!("the runtime is {}", node["status"]["nodeInfo"]["containerRuntimeVersion"]));
 
-    let image = format!("docker.io/{}:{}", registry::REPOSITORY, registry::TAG);
+    let image = registry::image();
     let resolver_file = lab.cluster.run_pod_from(
         &image,
         vm.name(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stand_in::Program;
 use stand_in::balancer::Mode;
-use stand_in::supervisor::Record;
+use stand_in::supervisor::{Ca, Record};
 
 use crate::rancher::{BALANCER, Server, Variant};
 use crate::status::Status;
@@ -14,7 +14,7 @@ use crate::{Lab, Result, Vm, ensure, ensure_eq, wait};
 const RECOVERY: Duration = Duration::from_secs(30);
 
 pub fn run(lab: &Lab) -> Result {
-    let server = Server::start(lab, Program::K3s, Variant { ca_chain: true, ..Variant::default() })?;
+    let server = Server::start(lab, Program::K3s, Variant { ca: Ca::Chain, ..Variant::default() })?;
     let balancer = server.balancer(Mode::Closing)?;
     let config = server.config_through(BALANCER) + "deadline: 20s\n";
     let vm = lab.boot(server.installed_clone("flapping-1")?.config(&config))?;

@@ -15,15 +15,17 @@ node:
   taints: ["dedicated=gpu:NoSchedule"]
   kubelet: {maxPods: 42}
 network: {ca_files: [/etc/releases-ca.pem]}
-registries:
-  registry.lab.test: {mirrors: ["https://mirror.lab.test"]}
 "#;
 
 pub fn run(lab: &Lab) -> Result {
     let server = Server::k3s(lab)?;
     let (releases, artifact) = server.publish_release()?;
-    lab.network.add_name("registry.lab.test,mirror.lab.test,own.lab.test,own-mirror.lab.test", HOST)?;
-    let install = format!("install: {{version: server, url: \"{}\"}}\n", releases.https_url);
+    lab.network.add_name("registry.lab.test,own.lab.test,own-mirror.lab.test", HOST)?;
+    // Any site that answers passes for a mirror.
+    let site = &releases.https_url;
+    let install = format!(
+        "install: {{version: server, url: '{site}'}}\nregistries: {{registry.lab.test: {{mirrors: ['{site}']}}}}\n"
+    );
     let clone = server
         .bare_clone("k3s-1")
         .config(&(server.config() + SETTINGS + &install))
@@ -40,7 +42,7 @@ pub fn run(lab: &Lab) -> Result {
     ensure_eq!(releases.downloads(artifact.name), 1);
     ensure_eq!(vm.run("sha256sum </usr/local/bin/k3s | cut -d' ' -f1")?, artifact.sha256);
     ensure_eq!(vm.run("systemctl is-enabled k3s-agent")?, "enabled");
-    settings_are_in_force(lab, &vm)?;
+    settings_are_in_force(lab, &vm, site)?;
 
     ensure_eq!(vm.run("journalctl --quiet --unit joinagent --priority warning")?, "");
     vm.run("joinagent doctor")?;
@@ -49,7 +51,7 @@ pub fn run(lab: &Lab) -> Result {
     token_is_hidden(&vm, server.secret())
 }
 
-fn settings_are_in_force(lab: &Lab, vm: &Vm) -> Result {
+fn settings_are_in_force(lab: &Lab, vm: &Vm, mirror: &str) -> Result {
     let node = lab.cluster.node(vm.name())?.0;
     ensure_eq!(node["metadata"]["labels"]["topology.kubernetes.io/zone"], "pve1");
     ensure_eq!(node["metadata"]["labels"]["example.com/template"], "kept");
@@ -59,9 +61,7 @@ fn settings_are_in_force(lab: &Lab, vm: &Vm) -> Result {
     ensure!(taints.as_array().is_some_and(|taints| taints.contains(&taint)), "the taints are {taints}");
     ensure_eq!(vm.read("/etc/rancher/k3s/config.yaml")?, OWN_CONFIG);
 
-    for (registry, mirror) in
-        [("registry", "https://mirror.lab.test"), ("own", "https://own-mirror.lab.test")]
-    {
+    for (registry, mirror) in [("registry", mirror), ("own", "https://own-mirror.lab.test")] {
         let folder = "/var/lib/rancher/k3s/agent/etc/containerd/certs.d";
         let hosts = vm.read(&format!("{folder}/{registry}.lab.test/hosts.toml"))?;
         ensure!(hosts.contains(mirror), "containerd is not told of {mirror}:\n{hosts}");

@@ -4,6 +4,7 @@ mod expired_token;
 mod failing_hook;
 mod five_ways;
 mod flapping_server;
+mod flatcar_units;
 mod guard;
 mod healthy;
 mod host_faults;
@@ -14,6 +15,7 @@ mod killed_mid_join;
 mod kubelet_crash_loop;
 mod late_server;
 pub(crate) mod name_and_swap;
+mod no_network;
 mod path_faults;
 mod private_only;
 mod rejected_password;
@@ -21,6 +23,7 @@ mod rke2_healthy;
 mod runtime_faults;
 mod same_name;
 mod template_hostname;
+mod ubuntu_installer;
 mod unfit_machine;
 mod wakes;
 mod wrong_checksum;
@@ -29,47 +32,93 @@ mod clones;
 mod fleet;
 mod hardships;
 mod packages;
+pub(crate) mod profiles;
+mod rancher;
 mod reports;
 mod settings;
 mod sources;
 
+use crate::setup::Profile;
 use crate::{Lab, Result};
 
 pub struct Scenario {
     pub name: &'static str,
     pub in_ci: bool,
+    pub profile: Profile,
     pub run: fn(&Lab) -> Result,
 }
 
-pub fn all() -> impl Iterator<Item = &'static Scenario> {
-    [JOINS, settings::ALL, packages::ALL, clones::ALL, sources::ALL, reports::ALL, fleet::ALL, hardships::ALL]
-        .into_iter()
-        .flatten()
+impl Scenario {
+    pub const fn new(name: &'static str, run: fn(&Lab) -> Result) -> Self {
+        Self { name, in_ci: false, profile: Profile::Cloud, run }
+    }
+
+    const fn in_ci(self) -> Self {
+        Self { in_ci: true, ..self }
+    }
+
+    const fn on(self, profile: Profile) -> Self {
+        Self { profile, ..self }
+    }
 }
 
+pub fn all() -> impl Iterator<Item = &'static Scenario> {
+    [
+        JOINS,
+        profiles::ALL,
+        rancher::ALL,
+        settings::ALL,
+        packages::ALL,
+        clones::ALL,
+        sources::ALL,
+        reports::ALL,
+        fleet::ALL,
+        hardships::ALL,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+/// What `--k3s` runs: the scenarios that make sense with a real k3s.
+pub const WITH_K3S: &[&str] = &[
+    "k3s-healthy",
+    "template-hostname",
+    "flapping-server",
+    "rejected-password",
+    "private-only",
+    "wrong-checksum",
+    "same-name",
+    "k3s-faults",
+    "k3s-node-cloned",
+    "k3s-kills",
+];
+
 const JOINS: &[Scenario] = &[
-    Scenario { name: "healthy", in_ci: true, run: healthy::run },
-    Scenario { name: "name-and-swap", in_ci: false, run: name_and_swap::run },
-    Scenario { name: "expired-token", in_ci: false, run: expired_token::run },
-    Scenario { name: "late-server", in_ci: false, run: late_server::run },
-    Scenario { name: "kubelet-crash-loop", in_ci: false, run: kubelet_crash_loop::run },
-    Scenario { name: "killed-mid-join", in_ci: false, run: killed_mid_join::run },
-    Scenario { name: "template-hostname", in_ci: true, run: template_hostname::run },
-    Scenario { name: "flapping-server", in_ci: true, run: flapping_server::run },
-    Scenario { name: "rejected-password", in_ci: true, run: rejected_password::run },
-    Scenario { name: "k3s-healthy", in_ci: true, run: k3s_healthy::run },
-    Scenario { name: "rke2-healthy", in_ci: true, run: rke2_healthy::run },
-    Scenario { name: "five-ways", in_ci: true, run: five_ways::run },
-    Scenario { name: "private-only", in_ci: true, run: private_only::run },
-    Scenario { name: "failing-hook", in_ci: false, run: failing_hook::run },
-    Scenario { name: "wakes", in_ci: false, run: wakes::run },
-    Scenario { name: "guard", in_ci: false, run: guard::run },
-    Scenario { name: "wrong-checksum", in_ci: false, run: wrong_checksum::run },
-    Scenario { name: "same-name", in_ci: false, run: same_name::run },
-    Scenario { name: "path-faults", in_ci: false, run: path_faults::run },
-    Scenario { name: "host-faults", in_ci: false, run: host_faults::run },
-    Scenario { name: "runtime-faults", in_ci: false, run: runtime_faults::run },
-    Scenario { name: "k3s-faults", in_ci: false, run: k3s_faults::run },
-    Scenario { name: "unfit-machine", in_ci: false, run: unfit_machine::run },
-    Scenario { name: "ipv6-only", in_ci: false, run: ipv6_only::run },
+    Scenario::new("healthy", healthy::run).in_ci(),
+    Scenario::new("name-and-swap", name_and_swap::run),
+    Scenario::new("expired-token", expired_token::run),
+    Scenario::new("late-server", late_server::run),
+    Scenario::new("kubelet-crash-loop", kubelet_crash_loop::run),
+    Scenario::new("killed-mid-join", killed_mid_join::run),
+    Scenario::new("template-hostname", template_hostname::run).in_ci(),
+    Scenario::new("flapping-server", flapping_server::run).in_ci(),
+    Scenario::new("rejected-password", rejected_password::run).in_ci(),
+    Scenario::new("k3s-healthy", k3s_healthy::run).in_ci(),
+    Scenario::new("rke2-healthy", rke2_healthy::run).in_ci(),
+    Scenario::new("five-ways", five_ways::run).on(Profile::Current).in_ci(),
+    Scenario::new("private-only", private_only::run),
+    Scenario::new("failing-hook", failing_hook::run),
+    Scenario::new("wakes", wakes::run),
+    Scenario::new("guard", guard::run),
+    Scenario::new("wrong-checksum", wrong_checksum::run),
+    Scenario::new("same-name", same_name::run),
+    Scenario::new("path-faults", path_faults::run),
+    Scenario::new("host-faults", host_faults::run),
+    Scenario::new("runtime-faults", runtime_faults::run),
+    Scenario::new("k3s-faults", k3s_faults::run),
+    Scenario::new("unfit-machine", unfit_machine::run),
+    Scenario::new("ipv6-only", ipv6_only::run),
+    Scenario::new("no-network", no_network::run),
+    Scenario::new("ubuntu-installer", ubuntu_installer::run),
+    Scenario::new("flatcar-units", flatcar_units::run),
 ];

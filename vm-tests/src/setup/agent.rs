@@ -13,8 +13,8 @@ use crate::{Error, Result};
 
 /// The very build that is released, so that CI makes it once.
 pub fn obtain() -> Result<PathBuf> {
-    if let Some(ready) = named_by("JOINAGENT_BIN")? {
-        return Ok(ready);
+    if let Some(ready) = std::env::var_os("JOINAGENT_BIN") {
+        return std::fs::canonicalize(&ready).doing(format_args!("JOINAGENT_BIN={}", ready.display()));
     }
     let mut compile = builder(repository().join("packaging/compile"));
     let built = compile.arg("joinagent").stderr(Stdio::inherit()).output().doing("run packaging/compile")?;
@@ -32,11 +32,6 @@ pub fn control() -> Result<PathBuf> {
 /// In the lab's own profile, so that the libraries are already built.
 pub fn stand_in() -> Result<PathBuf> {
     build("joinagent-stand-in", "stand-in-agent")
-}
-
-pub fn named_by(variable: &str) -> Result<Option<PathBuf>> {
-    let Some(path) = std::env::var_os(variable) else { return Ok(None) };
-    std::fs::canonicalize(&path).map(Some).doing(format_args!("{variable}={}", path.display()))
 }
 
 /// Cargo, or a script that runs it, in the repository.

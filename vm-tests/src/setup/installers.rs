@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::agent::builder;
 use super::repository;
 use crate::process::{files_below, fresh_folder, run, run_visibly};
+use crate::scenarios::profiles;
 use crate::{Error, Result};
 
 /// Each costs a build, so it is made only when its scenario is about to run.
@@ -19,7 +20,8 @@ pub struct Installers {
 
 impl Installers {
     pub fn prepare(agent: &Path, chosen: &[&str]) -> Result<Self> {
-        let needs_debs = chosen.iter().any(|name| ["deb-template", "mirrors-guide"].contains(name));
+        let mut with_debs = profiles::ALL.iter().map(|it| it.name).chain(["deb-template", "mirrors-guide"]);
+        let needs_debs = with_debs.any(|name| chosen.contains(&name));
         let debs = || -> Result<_> { Ok([deb(agent, "1")?, deb(agent, "2")?]) };
         Ok(Self {
             debs: needs_debs.then(debs).transpose()?,

@@ -8,55 +8,60 @@ mod packages;
 mod pki;
 mod template;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::scenarios::Scenario;
 pub use installers::Installers;
 pub use kubernetes::Kubernetes;
+pub use template::Profile;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Assets {
     pub kubernetes: Kubernetes,
     /// Holds the cluster's certificates in `pki/`, and its kubeconfigs.
     pub credentials: PathBuf,
-    /// Holds `disk.raw`, `kernel` and `initrd`.
-    pub template: PathBuf,
-    /// Holds the unpacked packages `docker-registry` and `busybox-static`.
-    pub registry_tools: PathBuf,
+    /// Each holds `disk.raw`, `kernel` and `initrd`.
+    pub templates: BTreeMap<Profile, PathBuf>,
+    /// Holds the unpacked packages `docker-registry`, `busybox-static` and `tinyproxy-bin`.
+    pub tools: PathBuf,
     pub agent: PathBuf,
     pub installers: Installers,
     pub control: PathBuf,
     /// Plays `k3s` and `rke2` in the guest.
     pub stand_in_agent: PathBuf,
-    /// From `K3S_BIN`.
+    /// From `--k3s`.
     pub real_k3s: Option<PathBuf>,
     pub kvm: bool,
 }
 
 impl Assets {
     /// What only one scenario needs is prepared only if that is among the `chosen`.
-    pub fn prepare(chosen: &[&str]) -> Result<Self> {
+    pub fn prepare(scenarios: &[&Scenario], real_k3s: Option<PathBuf>) -> Result<Self> {
+        let chosen = &Vec::from_iter(scenarios.iter().map(|scenario| scenario.name));
         packages::install_missing(if chosen.contains(&"watch-libvirt") { packages::LIBVIRT } else { &[] })?;
         std::thread::scope(|scope| {
             // Half of the release build uses one core, and so does making the template.
             let building = scope.spawn(agent::obtain);
             let kubernetes = Kubernetes::obtain()?;
-            let suite = std::env::var("JOINAGENT_LAB_SUITE").unwrap_or_else(|_| "bookworm".into());
+
             let credentials = pki::obtain(&kubernetes)?;
-            let template = template::obtain(&suite, &kubernetes)?;
-            let registry_tools = packages::unpacked(&["docker-registry", "busybox-static"])?;
+            let obtain = |it: &&Scenario| Ok((it.profile, template::obtain(it.profile, &kubernetes)?));
+            let templates = scenarios.iter().map(obtain).collect::<Result<_>>()?;
+            let tools = packages::unpacked(&["docker-registry", "busybox-static", "tinyproxy-bin"])?;
             let (control, stand_in_agent) = (agent::control()?, agent::stand_in()?);
             let agent = building.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(Self {
                 installers: Installers::prepare(&agent, chosen)?,
-                real_k3s: agent::named_by("K3S_BIN")?,
+                real_k3s,
                 kvm: kvm_works(),
                 kubernetes,
                 credentials,
-                template,
-                registry_tools,
+                templates,
+                tools,
                 agent,
                 control,
                 stand_in_agent,

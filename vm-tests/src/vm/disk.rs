@@ -8,22 +8,22 @@ use super::spec::{Entry, VmSpec};
 use crate::error::Doing;
 use crate::process::{command, outputs, read, run, run_with_input, write};
 use crate::setup::{Assets, repository};
-use crate::{Error, Result};
+use crate::{Error, Lab, Result};
 
 const AGENT_UNITS: [&str; 2] = ["joinagent.service", "joinagent-early.service"];
 const MIB: u64 = 1 << 20;
-/// These two follow the partition table that `template/build.sh` writes.
+/// These two follow the partition table that `template/profile.sh` writes.
 const ROOT_START: u64 = MIB;
 const SWAP_START_MIB: u64 = 6200;
 const SWAP_MIB: u64 = 16;
 
 /// Makes the clone's disks in `folder`, and gives them in the order in which they are attached.
-pub fn create(assets: &Assets, spec: &VmSpec, folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn create(lab: &Lab, spec: &VmSpec, folder: &Path) -> Result<Vec<PathBuf>> {
     let root = RootDisk { image: folder.join("root.raw"), staging: folder.join("staging") };
-    let template = spec.parent_disk.clone().unwrap_or_else(|| assets.template.join("disk.raw"));
+    let template = spec.parent_disk.clone().unwrap_or_else(|| lab.template().join("disk.raw"));
     run(command("cp").args(["--reflink=auto", "--sparse=always"]).arg(template).arg(&root.image))?;
 
-    for (path, entry) in additions(assets, spec)?.entries.iter().chain(&spec.entries) {
+    for (path, entry) in additions(&lab.assets, spec)?.entries.iter().chain(&spec.entries) {
         root.put(Path::new(path), entry)?;
     }
     if spec.swap_partition {

@@ -92,7 +92,8 @@ impl Vm {
 
     pub(super) fn guest_agent_within(&self, patience: Duration) -> Result<Channel> {
         self.ensure_running()?;
-        Channel::to_guest_agent(&self.wiring.guest_agent, patience)
+        let socket = self.wiring.second_guest_agent.as_ref().unwrap_or(&self.wiring.guest_agent);
+        Channel::to_guest_agent(socket, patience)
     }
 
     fn guest_agent(&self) -> Result<Channel> {

@@ -17,13 +17,14 @@ use serde_json::{Value, json};
 use crate::error::Doing;
 use crate::process::{Daemon, fresh_folder, write};
 use crate::sandbox::RUNTIME_FOLDER;
+use crate::setup::Profile;
 use crate::status::STATUS_FILE;
 use crate::{Lab, Result, wait};
 use channel::Channel;
 pub use guest::Output;
 use qemu::Wiring;
 pub use reports::JournalEntry;
-pub use spec::{CONFIG_FILE, VmSpec};
+pub use spec::{CONFIG_FILE, POD_NETWORK, POD_NETWORK_FILE, VmSpec};
 
 pub struct Vm {
     spec: VmSpec,
@@ -41,14 +42,16 @@ impl Vm {
         fresh_folder(&artefacts)?;
         fresh_folder(&scratch)?;
         let wiring = Wiring {
-            disks: disk::create(&lab.assets, &spec, &scratch)?,
+            disks: disk::create(lab, &spec, &scratch)?,
             tap: format!("tap{number}"),
             console: artefacts.join("console.log"),
             guest_agent: format!("{RUNTIME_FOLDER}/vm{number}.qga").into(),
+            second_guest_agent: (lab.profile == Profile::Enterprise)
+                .then(|| format!("{RUNTIME_FOLDER}/vm{number}.lab").into()),
             monitor: format!("{RUNTIME_FOLDER}/vm{number}.qmp").into(),
         };
         lab.network.add_tap(&wiring.tap)?;
-        let mut command_line = qemu::command_line(&lab.assets, &spec, &wiring);
+        let mut command_line = qemu::command_line(lab, &spec, &wiring);
         let qemu = Daemon::start(&mut command_line, &artefacts.join("qemu.log"))?;
         Ok(Self { spec, wiring, artefacts, command_line: command_line.into(), qemu: qemu.into() })
     }

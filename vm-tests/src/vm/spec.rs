@@ -8,6 +8,9 @@ use crate::setup::cache::sha256;
 
 pub const CONFIG_FILE: &str = "/etc/joinagent/config.yaml";
 
+pub const POD_NETWORK_FILE: &str = "/etc/cni/net.d/10-bridge.conflist";
+pub const POD_NETWORK: &str = include_str!("../../template/cloud/files/etc/cni/net.d/10-bridge.conflist");
+
 #[derive(Clone)]
 pub(super) enum Entry {
     File { contents: Vec<u8>, mode: u32 },
@@ -126,6 +129,11 @@ impl VmSpec {
                 "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\n",
             )
             .file("/etc/containerd/config.toml", containerd)
+    }
+
+    /// The bridge that `cloud` has from the start, for a profile that has no pod network.
+    pub fn pod_network(self) -> Self {
+        self.file(POD_NETWORK_FILE, POD_NETWORK)
     }
 
     /// Leaves joinagent and its units out, as on a stock image.

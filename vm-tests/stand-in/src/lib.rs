@@ -15,6 +15,7 @@ pub mod releases;
 mod server;
 pub mod supervisor;
 mod tls;
+pub mod token_service;
 
 pub use error::{Error, Result};
 pub use program::{Program, Release};

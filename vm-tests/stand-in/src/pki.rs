@@ -139,6 +139,13 @@ impl Authority {
         Self::load(self.sign(Subject::authority(name), &key)?, key)
     }
 
+    /// A new root, whose bundle also has a twin of it that this one has signed.
+    pub fn successor(&self, name: &str) -> Result<Self> {
+        let key = Key::generate()?;
+        let own = Subject::authority(name).0.self_signed(&key)?.pem();
+        Self::load(own + &self.sign(Subject::authority(name), &key)?, key)
+    }
+
     /// The new certificate, followed by the bundle.
     pub fn sign(&self, Subject(mut params): Subject, key: &impl PublicKeyData) -> Result<String> {
         params.use_authority_key_identifier_extension = true;

@@ -12,9 +12,9 @@ use super::Scenario;
 use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq};
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "adopted-and-cloned", in_ci: false, run: adopted_and_cloned::run },
-    Scenario { name: "k3s-node-cloned", in_ci: false, run: k3s_node_cloned::run },
-    Scenario { name: "restored-disk", in_ci: false, run: restored_disk::run },
+    Scenario::new("adopted-and-cloned", adopted_and_cloned::run),
+    Scenario::new("k3s-node-cloned", k3s_node_cloned::run),
+    Scenario::new("restored-disk", restored_disk::run),
 ];
 
 /// Clones a running node as it is, and sees the clone join beside it, with `unit` held back at first.

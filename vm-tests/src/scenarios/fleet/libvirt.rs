@@ -20,7 +20,7 @@ pub fn run(lab: &Lab) -> Result {
     watch.wait_for("libvirt has no domain")?;
 
     let disk = lab.scratch.join(format!("vm0-{}/root.raw", vm.name()));
-    let (template, console) = (lab.assets.template.display(), lab.artefacts.join("console.log"));
+    let (template, console) = (lab.template().display(), lab.artefacts.join("console.log"));
     let system = format!(
         "<kernel>{template}/kernel</kernel><initrd>{template}/initrd</initrd>
          <cmdline>root=/dev/vda1 rw console=ttyS0 quiet mitigations=off nokaslr norandmaps no_timer_check cryptomgr.notests</cmdline>"

@@ -10,8 +10,8 @@ mod watched;
 use super::Scenario;
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "watch-no-network", in_ci: false, run: watched::run },
-    Scenario { name: "watch-libvirt", in_ci: false, run: libvirt::run },
-    Scenario { name: "lookup-and-release", in_ci: false, run: recreated::run },
-    Scenario { name: "release-rights", in_ci: true, run: rights::run },
+    Scenario::new("watch-no-network", watched::run),
+    Scenario::new("watch-libvirt", libvirt::run),
+    Scenario::new("lookup-and-release", recreated::run),
+    Scenario::new("release-rights", rights::run).in_ci(),
 ];

@@ -33,7 +33,7 @@ pub fn run(lab: &Lab) -> Result {
     lab.wait_until_joined(&vm)?;
     vm.run("joinagent wait")?;
     ensure_eq!(lab.cluster.node(vm.name())?.0["metadata"]["labels"]["topology.kubernetes.io/zone"], "rack-1");
-    let image = format!("docker.io/{}:{}", registry::REPOSITORY, registry::TAG);
+    let image = registry::image();
     ensure_eq!(lab.cluster.run_pod_from(&image, vm.name(), "echo pulled")?.trim(), "pulled");
     Ok(())
 }

@@ -9,9 +9,9 @@ use super::Scenario;
 use crate::{Result, Vm};
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "deb-template", in_ci: false, run: deb_template::run },
-    Scenario { name: "cargo-install", in_ci: false, run: cargo_install::run },
-    Scenario { name: "mirrors-guide", in_ci: false, run: mirrors_guide::run },
+    Scenario::new("deb-template", deb_template::run),
+    Scenario::new("cargo-install", cargo_install::run),
+    Scenario::new("mirrors-guide", mirrors_guide::run),
 ];
 
 /// What an installation leaves, as `units` gives it.

@@ -4,4 +4,4 @@ mod endpoint_down;
 
 use super::Scenario;
 
-pub const ALL: &[Scenario] = &[Scenario { name: "endpoint-down", in_ci: false, run: endpoint_down::run }];
+pub const ALL: &[Scenario] = &[Scenario::new("endpoint-down", endpoint_down::run)];

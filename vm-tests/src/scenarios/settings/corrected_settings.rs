@@ -4,21 +4,20 @@
 use crate::network::HOST;
 use crate::proxy::{self, Proxy};
 use crate::registry::{self, Registry};
-use crate::vm::CONFIG_FILE;
+use crate::vm::{CONFIG_FILE, POD_NETWORK_FILE};
 use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq, wait};
 
 const WRONG_GATEWAY: &str = "192.0.2.77";
 const DEAD_PROXY: &str = "192.0.2.1:3999";
 const WRONG_MIRROR: &str = "mirorr.example.com";
 const OTHER_GATEWAY: &str = "192.0.2.9";
-const POD_NETWORK: &str = "/etc/cni/net.d/10-bridge.conflist";
 
 fn wait_for_no_trace(vm: &Vm, value: &str) -> Result {
     wait::until(&format!("{value} to go"), || vm.traces_of(value), Vec::is_empty).map(drop)
 }
 
 pub fn run(lab: &Lab) -> Result {
-    let (mirror, proxy) = (Registry::start(lab, registry::REPOSITORY)?, Proxy::start()?);
+    let (mirror, proxy) = (Registry::start(lab, registry::REPOSITORY)?, Proxy::start(lab, HOST)?);
     // As on Hetzner, nothing is on the link but the gateway.
     lab.network.add_dnsmasq_option("--dhcp-option=option:netmask,255.255.255.255")?;
     lab.network.withhold_route()?;
@@ -33,7 +32,7 @@ registries:
   {name}: {{username: {user}, password: {password}, ca_file: /etc/mirror-ca.pem}}
 "
         );
-    let sandbox = format!("docker.io/{}:{}", registry::REPOSITORY, registry::TAG);
+    let sandbox = registry::image();
     let containerd =
         format!("version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = '{sandbox}'\n");
     let clone = VmSpec::new("worker-9").config(&config).file("/etc/mirror-ca.pem", mirror.ca.clone());
@@ -46,7 +45,7 @@ registries:
     let fault = vm.wait_for_fault("server-unreachable")?;
     ensure!(fault.remedy.contains("network.gateway") && fault.mentions(WRONG_GATEWAY), "{fault:#?}");
     // A pod network's own pod would need the mirror, so this Node stays unready.
-    vm.run(&format!("mv {POD_NETWORK} /root/network"))?;
+    vm.run(&format!("mv {POD_NETWORK_FILE} /root/network"))?;
     correct(&[(WRONG_GATEWAY, HOST)])?;
     wait_for_no_trace(&vm, WRONG_GATEWAY)?;
     vm.wait_for_status("the Node to register", |status| status.stage.as_deref() == Some("ready"))?;
@@ -58,7 +57,7 @@ registries:
     wait_for_no_trace(&vm, DEAD_PROXY)?;
     wait::until(
         "the proxy to be asked",
-        || Ok(proxy.asked()),
+        || proxy.asked(),
         |asked| asked.contains(&format!("{WRONG_MIRROR}:443")),
     )?;
     let warning = vm.wait_for_warning("image-pull-failed")?;
@@ -69,7 +68,7 @@ registries:
     let node = || Ok(lab.cluster.node(vm.name())?.0);
     wait::until("the kubelet's new settings", node, |node| node["status"]["capacity"]["pods"] == "42")?;
     vm.wait_for_status("the warning to go", |status| status.warnings.is_empty())?;
-    vm.run(&format!("mv /root/network {POD_NETWORK}"))?;
+    vm.run(&format!("mv /root/network {POD_NETWORK_FILE}"))?;
     let status = lab.wait_until_joined(&vm)?;
     ensure!(status.warnings.is_empty(), "{status:#?}");
     ensure_eq!(lab.cluster.run_pod(vm.name(), "echo $((6 * 7))")?, "42\n");

@@ -9,9 +9,9 @@ mod upgrade;
 use super::Scenario;
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "corrected-settings", in_ci: true, run: corrected_settings::run },
-    Scenario { name: "site-dns-outage", in_ci: false, run: site_dns_outage::run },
-    Scenario { name: "dry-run", in_ci: false, run: dry_run::run },
-    Scenario { name: "join-again", in_ci: false, run: join_again::run },
-    Scenario { name: "upgrade", in_ci: false, run: upgrade::run },
+    Scenario::new("corrected-settings", corrected_settings::run).in_ci(),
+    Scenario::new("site-dns-outage", site_dns_outage::run),
+    Scenario::new("dry-run", dry_run::run),
+    Scenario::new("join-again", join_again::run),
+    Scenario::new("upgrade", upgrade::run),
 ];

@@ -8,9 +8,9 @@ use crate::cluster::Token;
 use crate::{Lab, Result, Vm, ensure, ensure_eq};
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "no-cloud-init", in_ci: false, run: drive::without_cloud_init },
-    Scenario { name: "same-user-data", in_ci: false, run: drive::with_cloud_init },
-    Scenario { name: "smbios-credentials", in_ci: false, run: credentials::run },
+    Scenario::new("no-cloud-init", drive::without_cloud_init),
+    Scenario::new("same-user-data", drive::with_cloud_init),
+    Scenario::new("smbios-credentials", credentials::run),
 ];
 
 const AS_NOBODY: &str = "setpriv --reuid nobody --regid nogroup --clear-groups";

@@ -30,7 +30,7 @@ pub async fn advertised_hosts(options: &Options, token: &str) -> Vec<String> {
     }
 }
 
-fn client(options: &Options, address: &str) -> Result<Client> {
+pub fn client(options: &Options, address: &str) -> Result<Client> {
     let ca = fs::read_to_string(options.agent_path("server-ca.crt"))?;
     Client::new(address, Some(&ca), handshake::kubelet_identity(options).as_deref())
 }

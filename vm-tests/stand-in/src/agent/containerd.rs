@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::json;
+
 use tokio::net::UnixStream;
 use tokio::process::Child;
 
 use super::host::{self, write};
 use super::log;
 use super::options::Options;
-use crate::{Error, Result};
+use crate::{Error, Program, Result};
 
 /// RKE2 uses k3s's path too.
 pub const SOCKET: &str = "/run/k3s/containerd/containerd.sock";
@@ -45,12 +45,15 @@ struct Tls {
     insecure_skip_verify: bool,
 }
 
-pub async fn start(options: &Options) -> Result<Child> {
+pub async fn start(options: &Options, has_flannel: bool) -> Result<Child> {
     let registries = read_registries(options)?;
     write_hosts(options, &registries)?;
-    write_network(options)?;
+    if options.program == Program::Rke2 {
+        pull_runtime_image(&registries);
+    }
     let config = options.agent_path("etc/containerd/config.toml");
-    write(&config, render_config(options, &registries), 0o600)?;
+    // With the logins in it. Only the folders above it are private.
+    write(&config, render_config(options, &registries, has_flannel), 0o644)?;
 
     let log_path = options.agent_path("containerd/containerd.log");
     log::info(format!("Logging containerd to {}", log_path.display()));
@@ -84,14 +87,25 @@ fn read_registries(options: &Options) -> Result<Registries> {
     Ok(serde_yaml::from_str::<Option<_>>(&text)?.unwrap_or_default())
 }
 
-fn render_config(options: &Options, registries: &Registries) -> String {
+/// No mirror in the lab has it, so each is passed over.
+fn pull_runtime_image(registries: &Registries) {
+    for endpoint in registries.mirrors.get("docker.io").into_iter().flat_map(|mirror| &mirror.endpoint) {
+        log::warning(format!(
+            "Failed to get image from endpoint: GET {endpoint}/v2/rancher/rke2-runtime/manifests/latest: MANIFEST_UNKNOWN: manifest unknown"
+        ));
+    }
+}
+
+fn render_config(options: &Options, registries: &Registries, has_flannel: bool) -> String {
     const CRI: &str = "plugins.\"io.containerd.grpc.v1.cri\"";
     let [root, network, hosts] =
         ["containerd", "etc/cni/net.d", "etc/containerd/certs.d"].map(|path| options.agent_path(path));
+    let network = if has_flannel { network } else { "/etc/cni/net.d".into() };
+    let sandbox = options.get("pause-image").unwrap_or("rancher/mirrored-pause:3.6");
     let mut config = format!(
         "version = 2\nroot = {root:?}\nstate = \"/run/k3s/containerd\"\n\
          [grpc]\naddress = {SOCKET:?}\n\
-         [{CRI}]\nstream_server_address = \"127.0.0.1\"\nstream_server_port = \"10010\"\n\
+         [{CRI}]\nstream_server_address = \"127.0.0.1\"\nstream_server_port = \"10010\"\nsandbox_image = {sandbox:?}\n\
          [{CRI}.cni]\nbin_dir = \"/usr/lib/cni\"\nconf_dir = {network:?}\n\
          [{CRI}.containerd.runtimes.runc]\nruntime_type = \"io.containerd.runc.v2\"\n\
          [{CRI}.containerd.runtimes.runc.options]\nSystemdCgroup = true\n\
@@ -128,13 +142,4 @@ fn write_hosts(options: &Options, registries: &Registries) -> Result<()> {
         write(directory.join(name).join("hosts.toml"), text, 0o600)?;
     }
     Ok(())
-}
-
-/// A bridge in flannel's place: enough for Ready and for pods on one node.
-fn write_network(options: &Options) -> Result<()> {
-    let network = json!({"name": "cbr0", "cniVersion": "0.4.0", "plugins": [{
-        "type": "bridge", "bridge": "cni0", "isGateway": true,
-        "ipam": {"type": "host-local", "subnet": "10.42.0.0/24"},
-    }]});
-    write(options.agent_path("etc/cni/net.d/10-flannel.conflist"), network.to_string(), 0o644)
 }

@@ -1,6 +1,7 @@
 //! One attempt to get the cluster's settings and this node's certificates.
 
 use std::fs;
+use std::net::IpAddr;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -25,9 +26,27 @@ pub struct Cluster {
     pub domain: String,
     #[serde(rename = "DisableCCM")]
     pub has_no_cloud_controller: bool,
+    #[serde(rename = "FlannelBackend")]
+    pub flannel_backend: String,
+    #[serde(rename = "ClusterIPRanges")]
+    pod_ranges: Vec<Range>,
+}
+
+#[derive(Deserialize)]
+struct Range {
+    #[serde(rename = "IP")]
+    address: IpAddr,
 }
 
 impl Cluster {
+    pub fn has_flannel(&self) -> bool {
+        self.flannel_backend != "none"
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.pod_ranges.iter().any(|range| range.address.is_ipv6())
+    }
+
     /// Where the kubelet finds the API.
     pub fn local_api(&self) -> &'static str {
         if self.api_port == self.supervisor_port { proxy::SUPERVISOR } else { proxy::SEPARATE_API }
@@ -58,6 +77,10 @@ pub async fn attempt(options: &Options, token: &str, addresses: &str) -> Result<
     let cluster: Cluster = serde_json::from_str(&config)?;
     for file in ["client-ca.crt", "server-ca.crt"] {
         write(options.agent_path(file), session.get(file).await?, 0o600)?;
+    }
+
+    if let Some(address) = options.all("node-external-ip").find(|it| it.parse::<IpAddr>().is_err()) {
+        return Err(Error::Worded(format!("invalid node-external-ip: invalid ip format '{address}'")));
     }
 
     let old_password_file = options.agent_path("node-password.txt");

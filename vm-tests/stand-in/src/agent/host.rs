@@ -68,7 +68,7 @@ async fn ip(arguments: &[&str]) -> Result<Value> {
 }
 
 /// As upstream, a failure here is only logged.
-pub async fn prepare_kernel() {
+pub async fn prepare_kernel(has_ipv6: bool) {
     for module in ["overlay", "nf_conntrack", "br_netfilter", "iptable_nat", "iptable_filter"] {
         if Path::new("/sys/module").join(module).exists() {
             log::info(format!("Module {module} was already loaded"));
@@ -81,11 +81,13 @@ pub async fn prepare_kernel() {
             log::warning(format!("Failed to load kernel module {module} with modprobe"));
         }
     }
-    for sysctl in [
+    let ipv4 = [
         "net/ipv4/conf/all/forwarding",
         "net/ipv4/conf/default/forwarding",
         "net/bridge/bridge-nf-call-iptables",
-    ] {
+    ];
+    let ipv6 = ["net/ipv6/conf/all/forwarding", "net/ipv6/conf/default/forwarding"];
+    for sysctl in ipv4.into_iter().chain(ipv6.into_iter().filter(|_| has_ipv6)) {
         let path = Path::new("/proc/sys").join(sysctl);
         if !fs::read_to_string(&path).is_ok_and(|value| value.trim() == "1") {
             log::info(format!("Set sysctl '{sysctl}' to 1"));
@@ -101,7 +103,7 @@ pub fn resolv_conf(options: &Options) -> Result<PathBuf> {
     let is_usable = |path: &&str| {
         let text = fs::read_to_string(path).unwrap_or_default();
         let servers: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("nameserver")).collect();
-        let is_remote = |server: &&str| server.trim().parse().is_ok_and(|ip: IpAddr| !ip.is_loopback());
+        let is_remote = |server: &&str| server.trim().parse().is_ok_and(is_global_unicast);
         !servers.is_empty() && servers.iter().all(is_remote)
     };
     let found = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"].into_iter().find(is_usable);
@@ -115,4 +117,13 @@ pub fn resolv_conf(options: &Options) -> Result<PathBuf> {
     let path = options.agent_path("etc/resolv.conf");
     write(&path, "", 0o644)?;
     Ok(path)
+}
+
+/// As Go has it.
+fn is_global_unicast(address: IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(it) => it.is_link_local() || it.is_broadcast(),
+        IpAddr::V6(it) => it.is_unicast_link_local(),
+    };
+    !(is_link_local || address.is_loopback() || address.is_multicast() || address.is_unspecified())
 }

@@ -1,7 +1,9 @@
 //! Runs the template's kubelet with the flags and files that upstream gives its own.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::process::Child;
@@ -17,7 +19,19 @@ const FIRST_WITH_DROP_INS: u32 = 32;
 
 type Flags = BTreeMap<String, String>;
 
-pub fn start(release: &Release, options: &Options, node: &Node) -> Result<Child> {
+/// k3s ends with its kubelet. RKE2 starts it again, and leaves the reason in the kubelet's own log.
+pub async fn run(release: &Release, options: &Options, node: &Node) -> Result<Infallible> {
+    loop {
+        let exit = start(release, options, node)?.wait().await?;
+        if options.program == Program::K3s {
+            return Err(Error::Worded(format!("kubelet exited: {exit}")));
+        }
+        log::error(format!("Kubelet exited: exit status {}", exit.code().unwrap_or(1)));
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
+
+fn start(release: &Release, options: &Options, node: &Node) -> Result<Child> {
     let path = |file| options.agent_path(file).display().to_string();
     let mut flags = Flags::new();
     set(&mut flags, "hostname-override", &node.name);
@@ -96,6 +110,7 @@ fn set_default_flags(flags: &mut Flags, options: &Options, node: &Node) -> Resul
     set(flags, "cluster-domain", &node.cluster.domain);
     set(flags, "container-runtime-endpoint", format!("unix://{}", containerd::SOCKET));
     set(flags, "eviction-hard", "imagefs.available<5%,nodefs.available<5%");
+    set(flags, "eviction-minimum-reclaim", "imagefs.available=10%,nodefs.available=10%");
     set(flags, "fail-swap-on", "false");
     set(flags, "resolv-conf", host::resolv_conf(options)?.display().to_string());
     set(flags, "tls-cert-file", path("serving-kubelet.crt"));

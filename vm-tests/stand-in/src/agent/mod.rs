@@ -2,9 +2,11 @@
 
 mod cluster;
 mod containerd;
+mod flannel;
 mod handshake;
 mod host;
 mod kubelet;
+mod launch;
 mod log;
 mod options;
 mod proxy;
@@ -28,6 +30,9 @@ use proxy::Proxy;
 use session::{Claim, Session};
 
 pub(crate) const USER_AGENT: &str = "Go-http-client/1.1";
+
+/// On a machine without `nft`. It goes on in iptables mode.
+const KUBE_PROXY_TIDIES_UP: &str = r#"E0101 00:00:00.000000       1 proxier.go:734] "Error cleaning up nftables rules" err="could not find nftables binary: exec: \"nft\": executable file not found in $PATH""#;
 
 pub fn main(arguments: &[String]) -> ExitCode {
     match dispatch(arguments) {
@@ -73,9 +78,11 @@ fn dispatch(arguments: &[String]) -> Result<()> {
 
 async fn run(release: &Release, version: &str, options: &Options) -> Result<Infallible> {
     let program = release.program;
+    launch::unpack(release, options)?;
     let token = read_token(options).await?;
     let url = options.get("server").ok_or(Error::worded("--server is required"))?;
     log::info(format!("Starting {program} agent {version}"));
+    launch::start_vpn(options).await?;
     host::require_memory_cgroup()?;
     fs::DirBuilder::new().recursive(true).mode(0o700).create(options.agent_path(""))?;
     let addresses = host::addresses(options).await;
@@ -86,8 +93,11 @@ async fn run(release: &Release, version: &str, options: &Options) -> Result<Infa
     let supervisor_proxy = Proxy::start(&balancer, proxy::SUPERVISOR, server.clone()).await?;
     validate_connection(options, url, &token).await;
     let node = retrieve_configuration(options, &token, &addresses).await;
-    host::prepare_kernel().await;
-    let containerd = containerd::start(options).await;
+    host::prepare_kernel(node.cluster.has_ipv6()).await;
+    if node.cluster.has_flannel() {
+        flannel::prepare(options)?;
+    }
+    let containerd = containerd::start(options, node.cluster.has_flannel()).await;
     let mut containerd = containerd.map_err(|error| error.within("failed to start container runtime"))?;
 
     let hosts = cluster::advertised_hosts(options, &token).await;
@@ -105,10 +115,12 @@ async fn run(release: &Release, version: &str, options: &Options) -> Result<Infa
         cluster::connect(options, address).await?;
     }
 
-    let mut kubelet = kubelet::start(release, options, &node)?;
+    if program == Program::K3s {
+        eprintln!("{KUBE_PROXY_TIDIES_UP}");
+    }
     tokio::select! {
         exit = containerd.wait() => Err(Error::Worded(format!("containerd exited: {}", exit?))),
-        exit = kubelet.wait() => Err(Error::Worded(format!("kubelet exited: {}", exit?))),
+        failure = kubelet::run(release, options, &node) => failure,
         failure = announce(options, &node) => failure,
     }
 }
@@ -164,9 +176,12 @@ async fn retrieve_configuration(options: &Options, token: &str, addresses: &str)
     }
 }
 
-/// READY means that the Node exists, not that it is Ready.
+/// READY means that the Node exists and flannel has its range, not that the Node is Ready.
 async fn announce(options: &Options, node: &Node) -> Result<Infallible> {
     cluster::annotate(options, node).await?;
+    if node.cluster.has_flannel() {
+        flannel::run(options, node).await?;
+    }
     log::info(format!("{} agent is up and running", options.program));
     sd_notify::notify(&[sd_notify::NotifyState::Ready])?;
     std::future::pending().await

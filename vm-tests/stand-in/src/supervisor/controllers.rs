@@ -1,4 +1,4 @@
-//! What a server does to the cluster unasked: RBAC, initialising Nodes, and removing node passwords.
+//! What a server does to the cluster unasked: RBAC, initialising Nodes and giving them pod ranges, and removing node passwords.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -43,6 +43,7 @@ async fn reconcile(state: &State, known_nodes: &mut BTreeSet<String>) -> Result<
     let nodes = list(state, "/api/v1/nodes").await?;
     for node in &nodes {
         initialise(state, node).await?;
+        allocate_pod_range(state, node).await?;
     }
     let removal = lock(&state.switches).secret_removal;
     for secret in list(state, SECRETS).await? {
@@ -88,6 +89,15 @@ async fn initialise(state: &State, node: &Value) -> Result<()> {
         "spec": {"taints": kept, "providerID": node["spec"]["providerID"].as_str().unwrap_or(&own_id)},
     });
     state.admin.call("PATCH", &format!("/api/v1/nodes/{}", name(node)), &patch).await?;
+    Ok(())
+}
+
+/// The controller manager's part. No pod here talks to another node's, so all get the same range.
+async fn allocate_pod_range(state: &State, node: &Value) -> Result<()> {
+    if node["spec"]["podCIDR"].is_null() && !lock(&state.switches).withholds_pod_ranges {
+        let patch = json!({"spec": {"podCIDR": "10.42.0.0/24"}});
+        state.admin.call("PATCH", &format!("/api/v1/nodes/{}", name(node)), &patch).await?;
+    }
     Ok(())
 }
 

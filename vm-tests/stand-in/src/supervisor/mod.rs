@@ -36,9 +36,19 @@ pub struct Settings {
     /// PEM of the CA that the API server is signed by, and trusts for clients.
     pub cluster_ca: String,
     pub cluster_ca_key: String,
-    /// Serve a root, an intermediate and a server CA, as a cluster with custom CA certificates does.
-    pub ca_chain: bool,
+    pub ca: Ca,
     pub switches: Switches,
+}
+
+/// What `/cacerts` holds.
+#[derive(Clone, Copy, Default)]
+pub enum Ca {
+    #[default]
+    Single,
+    /// A server CA, an intermediate and a root, as with custom CA certificates.
+    Chain,
+    /// As upstream's script for rotation leaves it: the server CA, a new root, its cross-signed twin, and the old root.
+    Rotated,
 }
 
 /// What a scenario may change while the supervisor runs. The defaults are those of the newest releases.
@@ -52,6 +62,10 @@ pub struct Switches {
     /// Signing requests are ignored, and every certificate comes with a key.
     pub key_in_reply: bool,
     pub secret_removal: SecretRemoval,
+    /// Nodes get no pod range, as when the cluster's is used up.
+    pub withholds_pod_ranges: bool,
+    /// The cluster has IPv6 ranges too.
+    pub dual_stack: bool,
 }
 
 /// How the Secret with a node's password goes away.
@@ -106,7 +120,7 @@ impl Record {
 }
 
 pub struct Supervisor {
-    /// As in the server's `node-token` file.
+    /// As in the server's `agent-token` file, where one was set.
     pub token: String,
     /// PEM with the serving certificate and its key.
     pub serving_identity: String,
@@ -135,7 +149,7 @@ struct Roles {
 impl Supervisor {
     pub fn start(settings: Settings) -> Result<Self> {
         let program = settings.release.program;
-        let (server_ca, ca_hash) = server_authority(program, settings.ca_chain)?;
+        let (server_ca, ca_hash) = server_authority(program, settings.ca)?;
         let hosts = settings.certified.iter().map(IpAddr::to_string).chain(["127.0.0.1".into()]).collect();
         let serving_identity = server_ca.issue(Subject::server(program.name(), hosts)?)?;
         let client_ca = Authority::load(settings.cluster_ca, Key::from_pem(&settings.cluster_ca_key)?)?;
@@ -163,7 +177,7 @@ impl Supervisor {
                 serve(Arc::clone(&state), roles, acceptor.clone(), stream)
             })?;
         }
-        let token = format!("K10{ca_hash}::server:{}", state.password);
+        let token = format!("K10{ca_hash}::node:{}", state.password);
         Ok(Self { token, serving_identity, state, _background: background })
     }
 
@@ -177,16 +191,25 @@ impl Supervisor {
 }
 
 /// The CA behind `/cacerts`, and its hash for the token: of the file, or of a chain's root in DER.
-fn server_authority(program: Program, chain: bool) -> Result<(Authority, String)> {
+fn server_authority(program: Program, ca: Ca) -> Result<(Authority, String)> {
     let name = format!("{program}-server-ca");
-    if !chain {
-        let ca = Authority::root(&name)?;
-        let hash = pki::sha256_hex(ca.bundle.as_bytes());
-        return Ok((ca, hash));
+    let pinned_by_root =
+        |ca: Authority, root: &Authority| Ok((ca, pki::sha256_hex(&pki::certificates(&root.bundle)?[0])));
+    match ca {
+        Ca::Single => {
+            let ca = Authority::root(&name)?;
+            let hash = pki::sha256_hex(ca.bundle.as_bytes());
+            Ok((ca, hash))
+        }
+        Ca::Chain => {
+            let root = Authority::root("root-ca")?;
+            pinned_by_root(root.intermediate("intermediate-ca")?.intermediate(&name)?, &root)
+        }
+        Ca::Rotated => {
+            let root = Authority::root("old-root-ca")?.successor("new-root-ca")?;
+            pinned_by_root(root.intermediate(&name)?, &root)
+        }
     }
-    let root = Authority::root("root-ca")?;
-    let hash = pki::sha256_hex(&pki::certificates(&root.bundle)?[0]);
-    Ok((root.intermediate("intermediate-ca")?.intermediate(&name)?, hash))
 }
 
 async fn serve(state: Arc<State>, roles: Roles, acceptor: TlsAcceptor, stream: TcpStream) -> Result<()> {

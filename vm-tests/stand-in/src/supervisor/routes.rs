@@ -87,10 +87,13 @@ fn require_started(state: &State) -> Outcome<()> {
 fn config(state: &State) -> serde_json::Value {
     let pods = json!({"IP": "10.42.0.0", "Mask": "//8AAA=="});
     let services = json!({"IP": "10.43.0.0", "Mask": "//8AAA=="});
+    let ipv6_pods = json!({"IP": "2001:db8:42::", "Mask": "/////////wAAAAAAAAAAAA=="});
+    let pod_ranges =
+        Vec::from_iter([&pods].into_iter().chain(lock(&state.switches).dual_stack.then_some(&ipv6_pods)));
     json!({
         "HTTPSPort": API_PORT, "SupervisorPort": state.release.program.supervisor_port(),
         "ClusterDNS": "10.43.0.10", "ClusterDNSs": ["10.43.0.10"], "ClusterDomain": "cluster.local",
-        "ClusterIPRange": pods, "ClusterIPRanges": [pods],
+        "ClusterIPRange": pods, "ClusterIPRanges": pod_ranges,
         "ServiceIPRange": services, "ServiceIPRanges": [services],
         "FlannelBackend": if state.release.program == crate::Program::K3s { "vxlan" } else { "none" },
         "EgressSelectorMode": "agent", "EmbeddedRegistry": false, "DisableCCM": false,
