@@ -11,5 +11,6 @@ apt-get clean
 
 cloud-init clean --logs
 rm -f /etc/ssh/ssh_host_*
+[ ! -e /etc/iscsi/initiatorname.iscsi ] || echo GenerateName=yes >/etc/iscsi/initiatorname.iscsi
 joinagent seal
 joinagent seal --check

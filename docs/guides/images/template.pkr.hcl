@@ -47,6 +47,7 @@ source "proxmox-clone" "worker" {
   }
 
   cloud_init                          = true
+  cloud_init_disk_type                = "scsi"
   cloud_init_storage_pool             = "local-lvm"
   cloud_init_disable_upgrade_packages = true
 

@@ -41,6 +41,7 @@ resource "proxmox_virtual_environment_vm" "worker" {
 
   name      = each.key
   node_name = var.proxmox_node
+  pool_id   = var.pool
 
   clone {
     vm_id = var.template_id

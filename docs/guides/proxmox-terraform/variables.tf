@@ -24,6 +24,12 @@ variable "disk_storage" {
   default     = "local-lvm"
 }
 
+variable "pool" {
+  description = "An existing pool, on which the API token may read the guests' status"
+  type        = string
+  default     = "kubernetes"
+}
+
 variable "workers" {
   description = "The names of the VMs, and so of the Nodes"
   type        = set(string)
