@@ -11,11 +11,10 @@ use super::undo::{Backup, FileUndo, Undo};
 use super::{Change, FileChange, Reader, digest};
 use crate::faults::{Code, Fault, fault};
 use crate::host::programs::Program;
-use crate::host::systemd::Verb;
+use crate::host::systemd::{UNIT_TIMEOUT, Verb};
 use crate::host::{Files, Host, HostError, PRIVATE, RUN_DIR, STATE_DIR};
 use crate::state::{self, notes};
 
-const UNIT_TIMEOUT: Duration = Duration::from_secs(100);
 const USUAL_START: Duration = Duration::from_secs(5);
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(600);
 const RESOLVED: &str = "systemd-resolved.service";

@@ -4,7 +4,7 @@ use diffy::{DiffOptions, Line};
 
 use super::Reader;
 use crate::faults::redact_settings;
-use crate::host::{FileView, HostError, PUBLIC};
+use crate::host::{FileView, HostError, PRIVATE, PUBLIC};
 
 const LARGEST_DIFF: usize = 16 << 10;
 
@@ -52,6 +52,15 @@ impl FileChange {
     pub fn read_by(mut self, reader: Reader) -> FileChange {
         self.read_by.push(reader);
         self
+    }
+
+    pub fn moved_to(self, path: &str) -> FileChange {
+        FileChange { path: path.to_owned(), based_on: None, ..self }
+    }
+
+    /// Takes other users' access away.
+    pub fn private(self) -> FileChange {
+        FileChange { mode: PRIVATE, ..self }
     }
 
     /// The whole content is a secret, so there is no diff.

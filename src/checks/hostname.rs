@@ -2,9 +2,9 @@
 
 use crate::checks::prelude::*;
 use crate::config::is_node_name;
+use crate::host::dns::{Answer, HOSTS};
 use crate::host::kernel;
 
-const HOSTS: &str = "/etc/hosts";
 const HOSTNAME: &str = "/etc/hostname";
 pub const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/99-joinagent-hostname.cfg";
 /// Where Debian and cloud-init put the machine's own name.
@@ -53,6 +53,26 @@ pub fn static_host_name(files: &FileView) -> String {
     text.lines().find_map(|line| words(line).next()).unwrap_or_default().to_owned()
 }
 
+/// Among several addresses, a kubelet takes the one that its name resolves to. A loopback line would hide that.
+async fn is_left_to_dns(facts: &Facts) -> bool {
+    if facts.features.kubelet != "kubelet"
+        || !facts.settings.node.ip.is_empty()
+        || !facts.dns.in_hosts_file(&facts.host_name).is_empty()
+    {
+        return false;
+    }
+    let links = facts.network().await.unwrap_or_default().links;
+    let own = Vec::from_iter(links.iter().flat_map(|link| &link.addresses).map(|it| it.addr()));
+    let ipv4 = own.iter().filter(|it| it.is_ipv4()).count();
+    (ipv4 > 1 || (ipv4 == 0 && own.len() > 1))
+        && match facts.dns.resolve(&facts.host_name).await {
+            Ok(found) => found.iter().any(|it| own.contains(it)),
+            Err(failure) => {
+                !failure.answers.is_empty() && failure.answers.iter().all(|(_, it)| *it == Answer::Silent)
+            }
+        }
+}
+
 pub async fn inputs(facts: &Facts) -> Option<Value> {
     Some(json!(facts.host_name)).filter(|_| !facts.host_name.is_empty())
 }
@@ -75,7 +95,8 @@ pub async fn observe(facts: &Facts) -> Observation {
     let changes = [
         (is_renaming && files.exists("/etc/cloud"))
             .then(|| FileChange::new(CLOUD_INIT_DROP_IN, pin, PUBLIC).into()),
-        Some(FileChange::lines(files, HOSTS, |hosts| with_name(hosts, name, &old_names))?.into()),
+        (!is_left_to_dns(facts).await)
+            .then_some(FileChange::lines(files, HOSTS, |hosts| with_name(hosts, name, &old_names))?.into()),
         (!is_name(saved, name)).then(|| FileChange::new(HOSTNAME, format!("{name}\n"), PUBLIC).into()),
         (!is_name(current, name)).then(|| Change::HostName(name.clone())),
     ];

@@ -1,6 +1,7 @@
 //! Settings that the kubelet, or the agent around it, would refuse.
 
 use crate::checks::prelude::*;
+use crate::distro::environment_files;
 
 /// Flags that guides still recommend, each with the minor version that removed it.
 const REMOVED_FLAGS: [(&str, u64); 9] = [
@@ -14,14 +15,6 @@ const REMOVED_FLAGS: [(&str, u64); 9] = [
     ("container-runtime", 27),
     ("pod-infra-container-image", 35),
 ];
-
-/// The environment files of the kubelet's unit, each with its text less the comments.
-pub(super) fn environment_files(files: &FileView) -> [(&'static str, String); 2] {
-    ["/etc/default/kubelet", "/etc/sysconfig/kubelet"].map(|path| {
-        let text = files.peek(path).unwrap_or_default();
-        (path, text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with(['#', ';'])).collect())
-    })
-}
 
 fn reserved_labels(facts: &Facts) -> Vec<String> {
     facts.settings.node.labels.keys().filter(|key| key.is_reserved()).map(ToString::to_string).collect()

@@ -20,6 +20,7 @@ mod server;
 pub mod testing;
 
 pub use hostname::{CLOUD_INIT_DROP_IN, static_host_name};
+pub use network::addresses::no_address;
 pub use runner::{Report, Runner};
 pub use runtime::containerd_settings::ask_ahead;
 
@@ -68,6 +69,7 @@ macro_rules! entries {
 pub const ALL: &[Entry] = entries! {
     "addresses", Network, Setup, network::addresses::observe;
     "route", Network, Live, network::route::observe, network::route::inputs;
+    "vpn", Network, Setup, network::vpn::observe;
     "resolvers", Network, Live, network::resolvers::observe, network::resolvers::inputs;
     "join files", Identity, Diagnosis, membership::join_files;
     "host name", Identity, Guarded, hostname::observe, hostname::inputs;
@@ -92,15 +94,18 @@ pub const ALL: &[Entry] = entries! {
     "snapshotter", Runtime, Setup, runtime::snapshotter::observe, runtime::snapshotter::inputs;
     "registry directory", Runtime, Setup, runtime::registries::directory, runtime::registries::directory_inputs;
     "registries", Runtime, Credentials, runtime::registries::registries, runtime::registries::registries_inputs;
+    "registry logins", Runtime, Credentials, runtime::logins::observe, runtime::logins::inputs;
     "proxy", Runtime, Setup, runtime::proxy::observe, runtime::proxy::inputs;
     "runtime", Runtime, Setup, runtime::service::observe;
     "pod resolver", Runtime, Setup, runtime::pod_resolver::observe, runtime::pod_resolver::inputs;
-    "sandbox image", Runtime, Advisory, runtime::sandbox_image::observe;
+    "sandbox image", Runtime, Advisory, runtime::pulls::sandbox_image;
+    "mirrors", Runtime, Advisory, runtime::pulls::mirrors;
     "kubelet settings", Join, Setup, kubelet_settings::labels, kubelet_settings::labels_inputs;
     "kubelet flags", Join, Diagnosis, kubelet_settings::flags;
     "agent directory", Join, Credentials, node_files::agent_directory;
     "node configuration", Join, Join, node_files::configuration, node_files::configuration_inputs;
     "token", Join, Credentials, node_files::token, node_files::token_inputs;
+    "token rights", Join, Credentials, node_files::token_rights;
     "node name", Join, Diagnosis, membership::name_is_free;
     "pod network", Ready, Recovery, runtime::pod_network::observe;
     "node", Ready, Diagnosis, membership::node_is_ready;

@@ -1,6 +1,7 @@
 //! The distribution has the node's settings, and a token that its server takes.
 
 use crate::checks::prelude::*;
+use crate::distro::with_token_remedy;
 use crate::lifecycle::Lifecycle;
 
 /// k3s and RKE2 write registry logins to a public file below it, and close it only if they make it themselves.
@@ -22,6 +23,18 @@ pub async fn configuration_inputs(facts: &Facts) -> Option<Value> {
 pub async fn configuration(facts: &Facts) -> Observation {
     let changes = outdated(facts, facts.distro.config_files(facts).await?);
     Finding::required("node", format!("gave {} the node's settings", facts.distribution), changes).into()
+}
+
+/// A worker needs no more than an agent's token.
+pub async fn token_rights(facts: &Facts) -> Observation {
+    let path = facts.distro.token_file().ok_or(Trouble::Skipped("it concerns k3s and RKE2"))?;
+    let token = facts.secret_in(&path, Code::TokenMalformed).ok().or(facts.settings.cluster.token.clone());
+    let fault = Fault::new(
+        Code::TokenPrivileged,
+        "the token is the server's own, so whoever takes this worker takes the cluster",
+    );
+    let warning = Finding::warning(with_token_remedy(fault, facts.distribution));
+    Ok(Vec::from_iter(token.is_some_and(|it| it.expose().contains("::server:")).then_some(warning)))
 }
 
 /// A node is never left without one.
@@ -119,6 +132,16 @@ mod tests {
                 check(entry.name, &facts).await;
             }
             assert_eq!(scratch.mode(dir), 0o700, "{lifecycle:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_servers_own_token_is_warned_of() {
+        for (user, warnings) in [("server", 1), ("node", 0)] {
+            let scratch = Scratch::new();
+            let facts = scratch
+                .facts(K3s, &format!("cluster: {{token: 'K10{}::{user}:a-password'}}", "ab".repeat(32)));
+            assert_eq!(seen("token rights", &facts).await.1, vec![Code::TokenPrivileged; warnings]);
         }
     }
 }

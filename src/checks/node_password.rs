@@ -25,7 +25,9 @@ pub async fn observe(facts: &Facts) -> Observation {
             && files.read(PASSWORD_FILE)?.is_some_and(|text| text.trim().is_empty())
         {
             let summary = format!("{PASSWORD_FILE} is empty, which the server refuses");
-            return Finding::fault(Fault::new(Code::NodePasswordRejected, summary)).into();
+            let remedy =
+                "Restore it from a backup. Without one, remove the file, and delete the Node on a server.";
+            return Finding::fault(Fault::new(Code::NodePasswordRejected, summary).remedy(remedy)).into();
         }
         return Err(Trouble::Skipped("joinagent has saved no node password"));
     };

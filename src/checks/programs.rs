@@ -4,7 +4,7 @@ use semver::Version;
 
 use crate::checks::prelude::*;
 use crate::facts::{credentials, parse_version};
-use crate::host::programs::install_command;
+use crate::host::packages;
 
 /// What kubeadm's preflight insists on, each with the first minor version that no longer does.
 const PREFLIGHT_TOOLS: [(&str, &str, u64); 5] = [
@@ -17,7 +17,7 @@ const PREFLIGHT_TOOLS: [(&str, &str, u64); 5] = [
 
 fn missing(facts: &Facts, name: &str, package: &str) -> Finding {
     let fault = fault!(Code::BinaryMissing, "{name} is not installed").remedy("Add it to the template");
-    Finding::fault(fault.command(install_command(&facts.files, package)))
+    Finding::fault(fault.commands(packages::install_command(&facts.files, package)))
 }
 
 /// The kubelet may trail the API server by three minor versions (two before 1.25), and never lead.
@@ -30,7 +30,7 @@ fn skew(program: &str, local: &Version, server: &Version) -> Option<Fault> {
     };
     let fault = fault!(Code::VersionSkew, "{program} v{local} is {relation} the server's v{server}");
     let remedy = format!("Put {program} {}.{} in the template, and pin it. See", server.major, server.minor);
-    Some(fault.remedy(remedy).command("kubectl version"))
+    Some(fault.remedy(remedy).see("kubectl version"))
 }
 
 async fn server_version(facts: &Facts) -> Option<Version> {
@@ -52,7 +52,7 @@ pub async fn observe(facts: &Facts) -> Observation {
         let fault = fault!(Code::BinaryMissing, "{name} is not installed")
             .remedy("Add it to the template, or for k3s and RKE2 set install.version.");
         return Ok(vec![if facts.features.join_tool.is_some() {
-            missing(facts, name, "kubeadm kubelet")
+            missing(facts, name, name)
         } else {
             Finding::fault(fault)
         }]);

@@ -43,7 +43,7 @@ const FILES: [&str; 19] = [
     "/var/lib/kubelet/config.yaml",
     "/var/lib/kubelet/kubeadm-flags.env",
 ];
-const UNITS: [&str; 5] = ["joinagent", "kubelet", "containerd", "k3s-agent", "rke2-agent"];
+const LARGEST_LOG: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -108,7 +108,8 @@ async fn collect(
     settings: Result<Settings, config::ConfigError>,
 ) -> Vec<(String, String)> {
     let files = &host.files;
-    learn_secrets(host, &settings.clone().unwrap_or_default());
+    let known = settings.clone().unwrap_or_default();
+    learn_secrets(host, &known);
     let shown = settings.as_ref().map_or_else(ToString::to_string, |it| {
         serde_yaml::to_string(&shown(host, it.clone())).unwrap_or_default()
     });
@@ -130,7 +131,13 @@ async fn collect(
     raw.extend(
         FILES.iter().filter_map(|path| Some((format!("files{path}"), redact_settings(&files.peek(path)?)))),
     );
-    for unit in UNITS {
+    let logs = Distribution::ALL.map(|it| distro::of(it).layout(files, &known).logs).concat();
+    raw.extend(
+        logs.iter().filter_map(|(path, _)| Some((format!("files{path}"), files.tail(path, LARGEST_LOG)?))),
+    );
+    let node_units = distro::node_units(files);
+    for unit in node_units.iter().map(|it| it.trim_end_matches(".service")).chain(["joinagent", "containerd"])
+    {
         // Newest first, so that the size limit cuts the oldest.
         let journal = Program::new(
             files,

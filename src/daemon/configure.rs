@@ -45,7 +45,7 @@ impl Context {
             }
             Lifecycle::Template => {
                 self.status.warn(Stage::Config, "config", vec![Seal::booted_again()]);
-                return self.idle("this is the sealed template; only its clones join".to_owned());
+                return self.idle("this is the sealed template; only its clones join. A copy is a clone once its SMBIOS UUID or its MAC addresses differ".to_owned());
             }
             lifecycle => self.begin_pass(lifecycle).await,
         };
@@ -129,7 +129,21 @@ impl Context {
                 .announce(Stage::Config, "waiting for the disks, one of which may hold the configuration");
             drive::wait(files, until).await;
         }
-        let gathered = gather::gather(files, Circumstances { has_cloud_init, is_joined }).await;
+        let mut gathered = gather::gather(files, Circumstances { has_cloud_init, is_joined }).await;
+        if cloud_init::has_no_source(files) && drive::device(files).is_some() {
+            let fault = Fault::new(
+                Code::FirstBootIncomplete,
+                "cloud-init ignores this VM's drive, so only joinagent's name and files are taken from it",
+            );
+            gathered.warnings.push(
+                fault
+                    .evidence(
+                        "it used the data source None, which Ubuntu's installer pins in 99-installer.cfg",
+                    )
+                    .remedy("Remove datasource_list from the template. Find it there with")
+                    .see("joinagent seal --check"),
+            );
+        }
         // What has just arrived is no edit that should restart this pass.
         if gathered.is_new && gathered.failure.is_none() && !is_joined {
             watchers::refresh_fingerprint(files, &self.events);

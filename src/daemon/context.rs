@@ -18,7 +18,7 @@ use crate::platform::config_files::Layers;
 use crate::state::{self, seal::Seal};
 
 /// DHCP is not late yet, and a missing address or route is no fault, this soon after the start.
-const NETWORK_GRACE: Duration = Duration::from_secs(20);
+pub const NETWORK_GRACE: Duration = Duration::from_secs(20);
 
 pub(super) struct Context {
     pub caller: Caller,
@@ -35,6 +35,8 @@ pub(super) struct Context {
     pub has_new_network: Cell<bool>,
     pub name_contested_since: Cell<Option<Duration>>,
     pub unready_since: Cell<Option<Duration>>,
+    /// When the journal last showed no reason why the pod network is late.
+    pub journal_was_clean: Cell<Option<Duration>>,
     /// In a dry run, what may or may not need a change, and why that is not known.
     pub undecided: RefCell<Vec<(&'static str, String)>>,
 }
@@ -69,6 +71,7 @@ impl Context {
             has_new_network: false.into(),
             name_contested_since: None.into(),
             unready_since: None.into(),
+            journal_was_clean: None.into(),
             undecided: RefCell::default(),
         }
     }

@@ -122,7 +122,7 @@ async fn look_up(host: &Host, facts: &Facts, machine: &str) -> Result<String, Fa
         .evidence(cause)
         .evidence(format!("control.name_lookup is on, and this machine is {machine}"))
         .remedy(format!("{advice}. Or name the node here"))
-        .command("echo 'node: {name: NAME}' > /etc/joinagent/config.d/name.yaml")
+        .see("echo 'node: {name: NAME}' > /etc/joinagent/config.d/zz-name.yaml")
         .retryable(true))
 }
 

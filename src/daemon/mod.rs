@@ -4,6 +4,7 @@ mod configure;
 mod context;
 pub mod doctor;
 pub mod dry_run;
+pub mod early_status;
 mod endpoint;
 mod events;
 mod hooks;

@@ -12,6 +12,9 @@ use crate::lifecycle::readiness::{READY_GRACE, Readiness};
 use crate::lifecycle::{Event, Outcome};
 use crate::platform::config_files::JOIN_LAYER;
 
+/// Reading the journal is too costly for every other second.
+const JOURNAL_REST: Duration = Duration::from_secs(15);
+
 impl Pass<'_> {
     pub async fn await_ready(&mut self) -> Attempt {
         let (activity, fault) = match self.look_at_node().await {
@@ -25,8 +28,8 @@ impl Pass<'_> {
             Err(fault) => return Err(fault.into()),
         };
         let now = kernel::uptime();
-        self.context.unready_since.update(|since| since.or(Some(now)));
-        let is_early = self.context.unready_since.get().is_some_and(|since| now < since + READY_GRACE);
+        let since = self.context.unready_since.get().unwrap_or(now);
+        self.context.unready_since.set(Some(since));
         let name = &self.facts.layout.unit;
         let unit = self.facts.unit(name).await?;
         if unit.has_crashed() {
@@ -34,9 +37,12 @@ impl Pass<'_> {
             // It is restarted, and may have met a passing fault of the boot.
             return Err(Outcome::Failed(causes.into_iter().map(|it| it.retryable(true)).collect()));
         }
-        if is_early {
+        let wait = || {
             (self.facts.announce)(activity.to_owned());
-            return Err(Outcome::Pending);
+            Err(Outcome::Pending)
+        };
+        if now < since + READY_GRACE {
+            return wait();
         }
         if unit.is_stopped() {
             let stopped = fault!(Code::Unknown, "{name} is stopped").evidence(fault.summary);
@@ -48,22 +54,32 @@ impl Pass<'_> {
         if fault.code == Code::CniNotReady {
             self.check(Stage::Ready).await?;
         }
-        Err(self.with_deeper_cause(fault).await)
+        // An add-on takes its time, unless the journal shows why it will not come. A verdict names it in any case.
+        let is_awaited = fault.code == Code::CniNotReady
+            && now < since + self.facts.features.pod_network_grace
+            && self.context.status.verdict_due().is_none_or(|due| now + JOURNAL_REST < due);
+        if is_awaited && self.context.journal_was_clean.get().is_some_and(|when| now < when + JOURNAL_REST) {
+            return wait();
+        }
+        let causes = self.deeper_causes(&fault).await;
+        if is_awaited && causes.is_empty() {
+            self.context.journal_was_clean.set(Some(now));
+            return wait();
+        }
+        Err(Outcome::Aborted(causes.into_iter().chain([fault]).map(|it| it.retryable(true)).collect()))
     }
 
     /// A Node's condition says that something is wrong, and the journal often says what.
-    async fn with_deeper_cause(&self, fault: Fault) -> Outcome {
-        let mut faults =
+    async fn deeper_causes(&self, fault: &Fault) -> Vec<Fault> {
+        let mut causes =
             unit_trouble(&self.facts, &self.facts.layout.unit, SystemTime::now() - READY_GRACE).await;
         let is_about_the_node = fault.code.entry().stage >= Stage::Join;
-        faults.retain(|cause| {
+        causes.retain(|cause| {
             is_about_the_node
                 && cause.code != fault.code
                 && !matches!(cause.code, Code::Unknown | Code::CniNotReady)
         });
-        faults.push(fault);
-        // Reading the journal is too costly for every other second.
-        Outcome::Aborted(faults.into_iter().map(|it| it.retryable(true)).collect())
+        causes
     }
 
     async fn look_at_node(&self) -> Result<Readiness, Fault> {

@@ -16,21 +16,16 @@ use crate::platform::cloud_init::Step;
 const RECONNECT: Duration = Duration::from_secs(5);
 /// Editors and guest agents write a file in several steps.
 const DEBOUNCE: Duration = Duration::from_millis(150);
-const UNITS: [&str; 6] = [
-    "kubelet.service",
-    "containerd.service",
-    "k3s-agent.service",
-    "rke2-agent.service",
-    Step::WriteFiles.unit(),
-    Step::Final.unit(),
-];
 
 pub async fn watch_all(host: &Host, status: &StatusPublisher, events: &EventQueue) {
+    let node_units = crate::distro::node_units(&host.files);
+    let others = [crate::runtime::CONTAINERD, Step::WriteFiles.unit(), Step::Final.unit()];
+    let units = Vec::from_iter(node_units.iter().map(String::as_str).chain(others));
     let cloud_init_end = [Step::Final.unit()];
     tokio::join!(
         configuration(&host.files, status, events),
         relay(async || host.network.changes(), || events.post(|pending| pending.ambient = true)),
-        relay(async || host.systemd.changes(&UNITS).await, || events.post(|pending| pending.ambient = true)),
+        relay(async || host.systemd.changes(&units).await, || events.post(|pending| pending.ambient = true)),
         // runcmd may undo a repair on a node that is Ready already.
         relay(
             async || host.systemd.changes(&cloud_init_end).await,

@@ -4,13 +4,16 @@ mod kubeadm;
 pub(crate) mod rancher;
 mod select;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use ipnet::IpNet;
 use serde_json::Value;
 
-pub use kubeadm::split_token;
+pub use kubeadm::{environment_files, split_token};
+pub use rancher::token::with_token_remedy;
 pub use rancher::{PASSWORD_DIR, PASSWORD_FILE, read_yaml};
-pub use select::{control_plane_marker, installed, of, select};
+pub use select::{control_plane_marker, installed, node_units, of, select};
 
 use crate::changes::{Applier, FileChange};
 use crate::config::{Server, Settings};
@@ -31,6 +34,8 @@ pub struct Features {
     /// It runs a containerd of its own, which takes only registries and a proxy.
     pub embeds_runtime: bool,
     pub embeds_pod_network: bool,
+    /// How long a Node may wait for its pod network before that is a fault.
+    pub pod_network_grace: Duration,
     /// It loads modules and sets sysctls.
     pub prepares_kernel: bool,
     /// It picks the pods' resolver file, and makes up one with 8.8.8.8 if none suits.
@@ -55,6 +60,8 @@ pub struct Layout {
     /// Where images and containers go.
     pub data_dir: String,
     pub ports: Vec<u16>,
+    /// The logs of programs that the unit starts, each with what its journal says when one has died.
+    pub logs: Vec<(String, &'static str)>,
 }
 
 /// What a probe learnt from a server that can be joined.
@@ -87,6 +94,16 @@ pub trait Distro {
 
     /// The KubeletConfiguration that the distribution supplies, before this node's settings, if known.
     async fn kubelet_defaults(&self, facts: &Facts) -> Option<Value>;
+
+    /// The kubelet's own drop-ins, which beat every other setting.
+    fn kubelet_drop_ins(&self, _facts: &Facts) -> Value {
+        Value::Null
+    }
+
+    /// Whether its built-in pod network has started; `None` where an add-on brings the network.
+    fn has_started_pod_network(&self, _facts: &Facts) -> Option<bool> {
+        None
+    }
 
     /// Checks the way to the server, its CA and the token. It changes nothing in the cluster.
     async fn probe(&self, facts: &Facts) -> Result<ServerFacts, Fault>;

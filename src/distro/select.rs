@@ -29,6 +29,11 @@ pub fn installed(files: &FileView) -> Vec<Distribution> {
     Distribution::ALL.into_iter().filter(|name| programs::find(files, &name.to_string()).is_some()).collect()
 }
 
+/// The unit that runs the kubelet, under each distribution.
+pub fn node_units(files: &FileView) -> [String; 3] {
+    Distribution::ALL.map(|it| of(it).layout(files, &Settings::default()).unit)
+}
+
 /// A file that only a control-plane machine has.
 pub fn control_plane_marker(files: &FileView) -> Option<String> {
     let moved_data_dirs = [Distribution::K3s, Distribution::Rke2]

@@ -166,7 +166,15 @@ pub async fn readiness(facts: &Facts) -> Result<(Readiness, Client), Fault> {
     let NodeLookup { node, client } = own.look_or_fault(facts).await?;
     let node =
         node.ok_or_else(|| fault!(Code::NodeDeleted, "the Node {} was deleted from the cluster", own.name))?;
+    let (unit, built_in) = (&facts.layout.unit, facts.distro.has_started_pod_network(facts));
     let view = NodeView {
+        inactive_unit: facts
+            .unit(unit)
+            .await
+            .is_ok_and(|it| it.is_loaded && !it.is_active())
+            .then(|| unit.clone()),
+        awaits_flannel: built_in == Some(false),
+        lacks_cni_file: built_in.is_none() && files.list(crate::runtime::CNI_CONF_DIR).is_empty(),
         is_ready: node.is("Ready"),
         message: node.ready_message().to_owned(),
         is_of_this_boot: node.boot_id() == kernel::boot_id(files),

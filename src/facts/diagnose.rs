@@ -21,7 +21,7 @@ impl From<HostError> for Fault {
         match (&error, error.io_kind()) {
             (HostError::NoProgram(name), _) => Fault::new(Code::BinaryMissing, summary)
                 .remedy("Add its package to the template. Check with")
-                .command(format!("command -v {name}")),
+                .see(format!("command -v {name}")),
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => {
                 Fault::new(Code::DiskFull, summary)
             }
@@ -31,7 +31,7 @@ impl From<HostError> for Fault {
             (HostError::File { path, .. }, Some(ErrorKind::ReadOnlyFilesystem)) => {
                 Fault::new(Code::DiskReadOnly, summary)
                     .remedy("Make its file system writable. See")
-                    .command(format!("findmnt -T {path}"))
+                    .see(format!("findmnt -T {path}"))
             }
             _ => Fault::new(Code::Unknown, summary),
         }
@@ -60,12 +60,24 @@ pub fn from_lines(lines: &[String], summary: String) -> Vec<Fault> {
     ]
 }
 
-/// Why a unit has died or stopped, from its journal since `since`.
+/// k3s and RKE2 go on after these: with the token in place of a certificate, and with the next registry endpoint.
+pub fn is_retried(line: &str) -> bool {
+    ["Node authorization rejected", "Failed to get image from endpoint"].iter().any(|it| line.contains(it))
+}
+
+/// Why a unit has died or stopped, from its journal since `since`, and the logs of the programs that it starts.
 pub async fn unit_trouble(facts: &Facts, unit: &str, since: SystemTime) -> Vec<Fault> {
-    let lines =
-        journal::recent(&facts.files, unit, since).await.unwrap_or_else(|error| vec![error.to_string()]);
+    let files = &facts.files;
+    let mut lines = journal::recent(files, unit, since).await.unwrap_or_else(|error| vec![error.to_string()]);
+    lines.retain(|line| !is_retried(line));
+    for (path, death) in facts.layout.logs.iter().filter(|(path, _)| files.modified(path) >= Some(since)) {
+        let tail = Vec::from_iter(files.tail(path, 32 << 10).unwrap_or_default().lines().map(str::to_owned));
+        // Before the last words of one that has died come those of its earlier runs.
+        let count = if lines.iter().any(|line| line.contains(death)) { 1 } else { 40 };
+        lines.extend_from_slice(programs::last(&tail, count));
+    }
     let with_remedy = |fault: Fault| match fault.code {
-        Code::Unknown => fault.remedy("Read its log").command(format!("journalctl -b -u {unit}")),
+        Code::Unknown => fault.remedy("Read its log").see(format!("journalctl -b -u {unit}")),
         _ => fault,
     };
     from_lines(&lines, format!("{unit} does not stay up")).into_iter().map(with_remedy).collect()
@@ -85,7 +97,7 @@ pub async fn connection_fault(facts: &Facts, server: &Server, error: &KubeError)
                 .evidence(error)
                 .evidence_lines(gateway.map(|it| format!("the default route goes via network.gateway, {it}")))
                 .remedy(format!("Check that {suspects}the server is up and that no firewall or load balancer is in the way"))
-                .command(format!("curl -k {server}/"))
+                .see(format!("curl -k {server}/"))
         }
         KubeError::Status { code: 429 | 500.., .. } => {
             fault!(Code::ServerNotReady, "{address} answers but is not ready").evidence(error)
@@ -107,7 +119,7 @@ async fn certificate_fault(facts: &Facts, server: &Server, why: &CertificateErro
             fault!(Code::TlsNameMismatch, "the certificate of {address} is not valid for the name in use")
                 .evidence(why)
                 .remedy("Add the name on the server (certSANs or tls-san), or use a listed one")
-                .command(format!(
+                .see(format!(
                     "openssl s_client -connect {address} </dev/null | openssl x509 -noout -ext subjectAltName"
                 ))
         }
@@ -163,7 +175,21 @@ mod tests {
         assert_eq!((fault.code, fault.evidence.len()), (Code::Unknown, 1));
         assert!(
             fault.evidence[0].contains("the moon is full")
-                && fault.remedy.ends_with("journalctl -b -u kubelet.service")
+                && fault.remedy.ends_with("`journalctl -b -u kubelet.service`")
         );
+    }
+
+    #[tokio::test]
+    async fn rke2s_kubelet_is_diagnosed_by_the_last_words_in_its_own_log() {
+        let scratch = Scratch::new();
+        scratch.program("journalctl", r#"echo 'level=error msg="Kubelet exited: exit status 1"'"#);
+        let died =
+            |cause: &str| format!("E0101 00:00:00.000000 7 run.go:72] \"command failed\" err=\"{cause}\"\n");
+        let log = died("running with swap on is not supported").repeat(9000)
+            + &died("failed to parse kubelet flag: unknown flag: --a");
+        scratch.write("/var/lib/rancher/rke2/agent/logs/kubelet.log", &log);
+        let since = SystemTime::now() - Duration::from_secs(60);
+        let faults = unit_trouble(&scratch.facts(Distribution::Rke2, ""), "rke2-agent.service", since).await;
+        assert_eq!(Vec::from_iter(faults.iter().map(|it| it.code)), [Code::KubeletConfigInvalid]);
     }
 }

@@ -8,8 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ring::digest::{SHA256, digest};
-
+use crate::changes::digest;
 use crate::host::{Files, HostError, PRIVATE};
 
 const DIR: &str = "/run/joinagent/head-start";
@@ -22,7 +21,7 @@ pub enum HeadStart {
 }
 
 fn place(files: &Files, command: &str) -> PathBuf {
-    files.locate(&format!("{DIR}/{}", hex::encode(digest(&SHA256, command.as_bytes()))))
+    files.locate(&format!("{DIR}/{}", digest(command)))
 }
 
 /// Private: containerd's settings may hold passwords.

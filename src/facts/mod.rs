@@ -10,7 +10,7 @@ mod secrets;
 #[cfg(test)]
 mod testing;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -19,7 +19,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-pub use diagnose::{connection_fault, from_lines, unit_trouble, unreachable_advertised};
+pub use diagnose::{connection_fault, from_lines, is_retried, unit_trouble, unreachable_advertised};
 pub use head_start::HeadStart;
 pub use programs::parse_version;
 
@@ -42,8 +42,8 @@ pub const OVERRIDES: &str = "/var/lib/joinagent/overrides";
 pub struct Cache {
     /// A download that failed its checksum: the expected digest, when, and the fault.
     pub bad_download: RefCell<Option<(String, Duration, Fault)>>,
-    /// When the sandbox image was last looked for, and what was wrong.
-    pub sandbox_image: Cell<Option<(Duration, Option<Fault>)>>,
+    /// By check, when registries were last asked, and what was wrong.
+    pub pulls: RefCell<BTreeMap<&'static str, (Duration, Vec<Fault>)>>,
     head_start: Option<HeadStart>,
     /// Programs' output by question, each with all that it depends on.
     answers: RefCell<BTreeMap<String, Cached>>,
@@ -165,7 +165,7 @@ impl Facts {
 
     /// A field of the kubelet's configuration: null if nothing sets it, and `None` while that is not known.
     pub async fn kubelet_setting(&self, key: &str) -> Option<Value> {
-        match self.own_kubelet_config()[key].take() {
+        match layered(&self.own_kubelet_config(), &self.distro.kubelet_drop_ins(self))[key].take() {
             Value::Null => Some(self.distro.kubelet_defaults(self).await?[key].clone()),
             own => Some(own),
         }

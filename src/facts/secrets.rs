@@ -47,7 +47,7 @@ impl Facts {
         if bytes.trim_ascii().is_empty() {
             return Err(fault!(code, "{path} is missing or empty")
                 .remedy("Write the secret to it")
-                .command(format!("install -m 600 /dev/stdin {path}"))
+                .see(format!("install -m 600 /dev/stdin {path}"))
                 .retryable(true));
         }
         let decoded = config::Layer::decode(path, &bytes)?;

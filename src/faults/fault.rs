@@ -16,7 +16,7 @@ pub struct Fault {
     pub evidence: Vec<String>,
     /// Prose, and then the commands.
     pub remedy: String,
-    /// The shell lines of the remedy.
+    /// The shell lines that cure it, to be run as they stand.
     #[serde(default)]
     pub commands: Vec<String>,
 }
@@ -41,7 +41,7 @@ impl Fault {
             remedy: entry.remedy.to_owned(),
             commands: Vec::new(),
         };
-        entry.commands.iter().copied().fold(fault, Fault::command)
+        fault.commands(entry.commands.iter().copied())
     }
 
     pub fn evidence(mut self, line: impl ToString) -> Self {
@@ -64,6 +64,16 @@ impl Fault {
             format!("{}{} {command}", self.remedy, if self.commands.is_empty() { ':' } else { ';' });
         self.commands.push(command);
         self
+    }
+
+    pub fn commands(self, commands: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        commands.into_iter().fold(self, Fault::command)
+    }
+
+    /// Ends the prose with a line that cures nothing as it stands: it only looks, or has a blank to fill in.
+    pub fn see(self, line: impl std::fmt::Display) -> Self {
+        let prose = format!("{}: `{line}`", self.remedy);
+        self.remedy(prose)
     }
 
     /// The remedy without its commands. An older agent's has them in it.

@@ -11,6 +11,7 @@ use hickory_resolver::net::{DnsError, NetError};
 
 use super::FileView;
 
+pub const HOSTS: &str = "/etc/hosts";
 pub const RESOLV_CONF: &str = "/etc/resolv.conf";
 /// The servers behind systemd-resolved's stub.
 pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
@@ -110,7 +111,7 @@ impl Dns {
             let mut words = line.split('#').next()?.split_whitespace();
             words.next()?.parse().ok().filter(|_| words.any(|word| word.eq_ignore_ascii_case(name)))
         };
-        self.files.peek("/etc/hosts").unwrap_or_default().lines().filter_map(address).collect()
+        self.files.peek(HOSTS).unwrap_or_default().lines().filter_map(address).collect()
     }
 
     /// One server's own answer, with the machine's search domains.

@@ -12,8 +12,9 @@ use crate::kube::{body_up_to, tls};
 
 const LARGEST_DOWNLOAD: u64 = 2 << 30;
 const LARGEST_TEXT: usize = 1 << 20;
-const CA_BUNDLES: [&str; 4] = [
+const CA_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
@@ -135,5 +136,17 @@ impl Downloader {
         let path = path.to_owned();
         host.files.off_thread(move |_| file.sync_all().map_err(HostError::file("write", &path))).await?;
         Ok(hex::encode(digest.finish()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bundle_is_found_where_fedora_44_alone_has_it() {
+        let scratch = crate::host::fake::Scratch::new();
+        scratch.write("/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "the bundle");
+        assert_eq!(system_authorities(&scratch.host.files), "the bundle");
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,6 +24,11 @@ pub struct FileView {
     root: PathBuf,
     /// Shown in place of what is on the disk, so that a dry run sees its own changes.
     planned: Arc<Mutex<Planned>>,
+}
+
+/// A named pipe must not hang the agent.
+fn open(located: &Path) -> io::Result<fs::File> {
+    OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(located)
 }
 
 impl FileView {
@@ -126,9 +131,7 @@ impl FileView {
         }
         let read = || {
             let mut bytes = Vec::new();
-            // A named pipe must not hang the agent.
-            let file = OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(&located)?;
-            file.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
+            open(&located)?.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
         };
         match read() {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
@@ -147,6 +150,15 @@ impl FileView {
 
     pub fn read(&self, path: &str) -> Result<Option<String>, HostError> {
         Ok(self.read_bytes(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// The whole lines among the last `limit` bytes of a log.
+    pub fn tail(&self, path: &str, limit: u64) -> Option<String> {
+        let mut file = open(&self.locate(path)).ok()?;
+        let start = file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(limit))).ok()?;
+        let mut bytes = Vec::new();
+        file.take(limit).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).split_inclusive('\n').skip((start > 0).into()).collect())
     }
 
     /// For a file that has to be there.

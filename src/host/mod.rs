@@ -11,8 +11,10 @@ pub mod kernel;
 pub mod lock;
 pub mod mounts;
 pub mod network;
+pub mod packages;
 pub mod programs;
 pub mod systemd;
+pub mod unit_files;
 pub mod vmware;
 pub mod watch;
 

@@ -72,12 +72,6 @@ pub fn bin_dir(files: &FileView) -> &'static str {
     if is_writable { "/usr/local/bin" } else { "/opt/bin" }
 }
 
-/// The command that installs `packages` on this machine.
-pub fn install_command(files: &FileView, packages: &str) -> String {
-    let manager = ["dnf", "zypper"].into_iter().find(|name| find(files, name).is_some());
-    format!("{} install {packages}", manager.unwrap_or("apt-get"))
-}
-
 /// The path of a program. The service's `PATH` lacks directories where people put these.
 pub fn find(files: &FileView, name: &str) -> Option<String> {
     let is_program = |path: &String| {

@@ -13,6 +13,8 @@ use super::HostError;
 
 /// resolved refuses links that networkd manages; networkd passes the setting on.
 const LINK_BUSY: &str = "org.freedesktop.resolve1.LinkBusy";
+/// A little longer than systemd's own default for a start or a stop.
+pub const UNIT_TIMEOUT: Duration = Duration::from_secs(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 const RESYNC_PERIOD: Duration = Duration::from_secs(2);
 

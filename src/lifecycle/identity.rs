@@ -49,13 +49,12 @@ impl MachineIdentity {
 
     pub fn matches(&self, other: &MachineIdentity) -> bool {
         let by_uuid = other.uuid.as_deref().and_then(|uuid| self.has_uuid(uuid));
-        // With nothing to compare, there is no proof of another machine.
-        let by_mac = || {
-            self.macs.is_empty()
-                || other.macs.is_empty()
-                || self.macs.iter().any(|mac| other.macs.contains(mac))
-        };
-        by_uuid.unwrap_or_else(by_mac)
+        by_uuid.unwrap_or_else(|| self.may_share_a_nic(other))
+    }
+
+    /// With nothing to compare, there is no proof of another machine.
+    pub fn may_share_a_nic(&self, other: &MachineIdentity) -> bool {
+        self.macs.is_empty() || other.macs.is_empty() || self.macs.iter().any(|mac| other.macs.contains(mac))
     }
 }
 

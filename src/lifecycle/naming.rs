@@ -9,7 +9,7 @@ use crate::faults::{Code, Fault, fault};
 const LINGER: Duration = Duration::from_secs(90);
 const NAME_REMEDY: &str = "Give the VM its own name in cloud-init's user-data (on Proxmox, keep the generated user-data \
     and use `cicustom vendor=`), or name it here";
-pub const NAME_COMMAND: &str = "echo 'node: {name: NAME}' > /etc/joinagent/config.d/name.yaml";
+pub const NAME_COMMAND: &str = "echo 'node: {name: NAME}' > /etc/joinagent/config.d/zz-name.yaml";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
@@ -34,7 +34,7 @@ pub fn choose(settings: &Settings, platform: &[Candidate], host_name: &str) -> R
         return Err(Fault::new(Code::HostnameDrift, summary)
             .evidence_lines(candidates.iter().map(says))
             .remedy(NAME_REMEDY)
-            .command(NAME_COMMAND));
+            .see(NAME_COMMAND));
     };
     let lower = chosen.name.to_ascii_lowercase();
     let asked_for_rewrite = settings.repairs.get(&Code::HostnameInvalid).is_some_and(|on| on.0);
@@ -111,7 +111,7 @@ pub fn claim(
         (false, false) => Claim::GoWithWarning(
             taken(format!("this machine takes over the Node `{name}`, whose holder was not Ready"))
                 .remedy("Make sure that the earlier machine stays off. Its labels and taints remain")
-                .command(format!("kubectl describe node {name}")),
+                .see(format!("kubectl describe node {name}")),
         ),
         // The node password decides.
         (false, true) => Claim::Go,

@@ -7,7 +7,7 @@ use crate::faults::{Code, Fault};
 /// A new Node is normally not Ready for a while; only after this is that called a fault.
 pub const READY_GRACE: Duration = Duration::from_secs(45);
 
-/// The Node as the API shows it.
+/// The Node as the API shows it, and what the machine adds to that.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeView {
     pub is_ready: bool,
@@ -17,6 +17,11 @@ pub struct NodeView {
     pub awaits_cloud_provider: bool,
     pub has_pod_range: bool,
     pub has_disk_pressure: bool,
+    /// The kubelet's unit, while it is not active.
+    pub inactive_unit: Option<String>,
+    /// The built-in pod network has its CNI file, and has not started.
+    pub awaits_flannel: bool,
+    pub lacks_cni_file: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,26 +52,38 @@ pub fn judge(name: &str, node: &NodeView) -> Readiness {
     } else if node.awaits_cloud_provider {
         let summary = format!("no cloud controller has initialised `{name}`");
         not_yet("waiting for the cloud controller", Code::CloudProviderUninitialized, summary)
-    } else if node.is_ready {
-        Readiness::Ready
+    } else if node.is_ready && !node.awaits_flannel {
+        match &node.inactive_unit {
+            Some(unit) => not_yet(
+                "waiting for the node's unit to start",
+                Code::Unknown,
+                format!("{unit} has not finished starting"),
+            ),
+            None => Readiness::Ready,
+        }
     } else if node.has_disk_pressure {
         not_yet("waiting for disk space", Code::DiskFull, format!("`{name}` is under disk pressure"))
-    } else if node.message.contains("No PodCIDR") {
+    } else if node.message.contains("No PodCIDR") || (node.awaits_flannel && !node.has_pod_range) {
         not_yet(
             "waiting for a pod range",
             Code::PodCidrUnassigned,
             format!("`{name}` has no pod address range"),
         )
-    } else if lacks_network {
+    } else if lacks_network || node.is_ready {
         let mut readiness = not_yet(
             "waiting for the pod network",
             Code::CniNotReady,
             format!("the pod network has not started on `{name}`"),
         );
-        if let (Readiness::NotYet { fault, .. }, false) = (&mut readiness, node.has_pod_range) {
+        if let Readiness::NotYet { fault, .. } = &mut readiness {
+            let causes = [
+                (node.lacks_cni_file, "/etc/cni/net.d is empty: no add-on has put its network there"),
+                (node.awaits_flannel, "flannel has not written /run/flannel/subnet.env, so no pod can start"),
+                (!node.has_pod_range, "the Node has no podCIDR; flannel and some other add-ons need one"),
+            ];
             fault
                 .evidence
-                .push("the Node has no podCIDR; flannel and some other add-ons need one".to_owned());
+                .splice(..0, causes.iter().filter(|(holds, _)| *holds).map(|(_, line)| line.to_string()));
         }
         readiness
     } else if node.message.contains("container runtime is down") {

@@ -52,11 +52,16 @@ pub async fn is_pending(host: &Host, step: Step) -> bool {
             .unwrap_or_else(|_| !host.files.exists(&format!("{RUN_DIR}/disabled")))
 }
 
-/// Whether cloud-init has run in this boot, or is going to.
+/// It has fallen back on the data that the template holds, as Ubuntu's installer makes it do.
+pub fn has_no_source(files: &FileView) -> bool {
+    json(files, "status.json")["v1"]["datasource"].as_str().is_some_and(|it| it.starts_with("DataSourceNone"))
+}
+
+/// Whether cloud-init has read this machine's data in this boot, or is going to.
 pub async fn is_in_use(host: &Host) -> bool {
     let has_begun = || host.files.exists(&format!("{RUN_DIR}/status.json"));
     // It may begin, and even finish, while systemd is being asked.
-    has_begun() || is_pending(host, Step::WriteFiles).await || has_begun()
+    (has_begun() || is_pending(host, Step::WriteFiles).await || has_begun()) && !has_no_source(&host.files)
 }
 
 /// The errors of this boot's steps.
@@ -72,7 +77,7 @@ pub fn errors(files: &FileView) -> Vec<String> {
 pub fn names(files: &FileView) -> Vec<Candidate> {
     let instance = json(files, "instance-data.json");
     // Without this boot's data, what is under /var/lib/cloud is the template's.
-    if instance.is_null() {
+    if instance.is_null() || has_no_source(files) {
         return Vec::new();
     }
     // Not v1.local_hostname, which falls back to the current host name.

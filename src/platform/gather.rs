@@ -152,7 +152,7 @@ impl Source {
             Err(SourceError::Unreadable(error)) => {
                 fault!(Code::FirstBootIncomplete, "{} cannot be taken in: {error}", self.title)
                     .remedy("Remove the cause, or give name and cluster yourself")
-                    .command("joinagent join --name NAME ...")
+                    .see("joinagent join --name NAME ...")
             }
         };
         Answer { failure: Some(failure), ..Answer::default() }

@@ -7,6 +7,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 
 use super::CONTAINERD;
+use super::main_file::main_file;
 use crate::changes::{FileChange, Reader};
 use crate::facts::Facts;
 use crate::faults::{Code, Fault, fault};
@@ -60,7 +61,7 @@ pub struct Broken {
 fn invalid(summary: String) -> Fault {
     Fault::new(Code::RuntimeConfigInvalid, summary)
         .remedy("Correct the file. Or have it backed up and rebuilt, without its mirrors and logins")
-        .command("echo 'repairs: {runtime-config-invalid: true}' > /etc/joinagent/config.d/rebuild.yaml")
+        .command("echo 'repairs: {runtime-config-invalid: true}' > /etc/joinagent/config.d/zz-rebuild.yaml")
 }
 
 fn version_of(document: &DocumentMut) -> Option<i64> {
@@ -88,12 +89,16 @@ fn parse(files: &FileView, path: &str) -> Result<Source, Box<Broken>> {
     )
 }
 
-fn imports(files: &FileView, main: &DocumentMut) -> Vec<String> {
+fn imports(files: &FileView, main: &Source) -> Vec<String> {
     let expand = |pattern: &str| {
         let path = if pattern.starts_with('/') {
             pattern.to_owned()
         } else {
-            format!("/etc/containerd/{}", pattern.trim_start_matches("./"))
+            format!(
+                "{}/{}",
+                main.path.rsplit_once('/').unwrap_or_default().0,
+                pattern.trim_start_matches("./")
+            )
         };
         match path.rsplit_once('/').and_then(|(dir, name)| Some((dir, name.split_once('*')?))) {
             Some((dir, (head, tail))) => files
@@ -105,8 +110,8 @@ fn imports(files: &FileView, main: &DocumentMut) -> Vec<String> {
         }
     };
     let patterns =
-        main.get("imports").and_then(Item::as_array).into_iter().flatten().filter_map(Value::as_str);
-    patterns.flat_map(expand).filter(|path| path != MAIN_FILE).collect()
+        main.document.get("imports").and_then(Item::as_array).into_iter().flatten().filter_map(Value::as_str);
+    patterns.flat_map(expand).filter(|path| *path != main.path).collect()
 }
 
 /// What containerd makes of these texts. So the trial of an edit also serves the look that follows it.
@@ -129,7 +134,7 @@ async fn dump(files: &FileView, containerd: &str, located: &std::path::Path) -> 
 async fn dump_in_force(files: &FileView, containerd: &str, sources: &[Source]) -> Result<String, HostError> {
     let modified = |source: &Source| files.modified(&source.path);
     let before: Vec<_> = sources.iter().map(modified).collect();
-    let output = dump(files, containerd, &files.locate(MAIN_FILE)).await;
+    let output = dump(files, containerd, &files.locate(&sources[0].path)).await;
     for (source, then) in sources.iter().zip(before) {
         let is_same = |now: Source| now.document.to_string() == source.document.to_string();
         if modified(source) != then || !parse(files, &source.path).is_ok_and(is_same) {
@@ -142,16 +147,16 @@ async fn dump_in_force(files: &FileView, containerd: &str, sources: &[Source]) -
 
 impl Config {
     pub async fn load(facts: &Facts) -> Result<Config, Box<Broken>> {
-        let files = &facts.files;
-        let main = parse(files, MAIN_FILE)?;
-        let imported = imports(files, &main.document);
+        let (files, (path, _)) = (&facts.files, main_file(&facts.files));
+        let main = parse(files, &path)?;
+        let imported = imports(files, &main);
         let sources = [Ok(main)]
             .into_iter()
             .chain(imported.iter().map(|path| parse(files, path)))
             .collect::<Result<Vec<_>, _>>()?;
-        let broken = |fault| Box::new(Broken { path: MAIN_FILE.to_owned(), fault });
-        let refused = |cause: String| invalid(format!("containerd refuses {MAIN_FILE}")).evidence(cause);
-        let text = match files.exists(MAIN_FILE) {
+        let broken = |fault| Box::new(Broken { path: path.clone(), fault });
+        let refused = |cause: String| invalid(format!("containerd refuses {path}")).evidence(cause);
+        let text = match files.exists(&path) {
             true if sources.iter().any(|it| files.is_planned(&it.path)) => {
                 dump_trial(facts, &sources[0].path, &sources[0].document).await
             }

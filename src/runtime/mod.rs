@@ -1,16 +1,20 @@
 //! All that is particular to containerd, and the choice among runtimes.
 
 pub mod config;
+mod main_file;
 
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+pub use main_file::in_force;
+
 use crate::facts::Facts;
 use crate::host::FileView;
 
 pub const CONTAINERD: &str = "containerd.service";
+pub const CNI_CONF_DIR: &str = "/etc/cni/net.d";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// The sockets among which kubeadm chooses, each with its unit.
 pub const SOCKETS: [(&str, &str); 3] = [

@@ -45,9 +45,12 @@ impl Seal {
         super::write(files, PATH, &super::text(self))
     }
 
-    /// Whether this is the very machine that was sealed.
+    /// Whether this is the very machine that was sealed. A restored copy may keep the UUID, but gets NICs of its own.
     pub fn is_template(&self, files: &FileView) -> bool {
-        self.template.as_ref().is_some_and(|template| template.matches(&platform::identity(files)))
+        let here = platform::identity(files);
+        self.template
+            .as_ref()
+            .is_some_and(|template| template.matches(&here) && template.may_share_a_nic(&here))
     }
 
     pub fn refuse_names(&self, settings: &mut Settings) {

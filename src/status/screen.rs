@@ -122,7 +122,13 @@ pub fn fault_block(fault: &Fault, is_warning: bool, palette: Palette) -> String 
 /// `text` after `label`, wrapped at spaces under itself.
 fn labelled(label: &str, text: &str) -> String {
     let (mut out, mut column) = (label.to_owned(), LABEL_WIDTH);
-    for word in text.split(' ') {
+    // A quoted command stays on one line, so that it can be copied.
+    let mut is_quoted = false;
+    let is_gap = |c| {
+        is_quoted ^= c == '`';
+        c == ' ' && !is_quoted
+    };
+    for word in text.split(is_gap) {
         let length = word.chars().count();
         if column > LABEL_WIDTH && column + 1 + length > WIDTH {
             out += &format!("\n{:LABEL_WIDTH$}", "");

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::units::{self, AGENT, EARLY};
-use super::{guest_agent, node_files};
+use super::{guest_agent, network, node_files};
 use crate::checks::CLOUD_INIT_DROP_IN;
 use crate::config::{self, Distribution, Layer, Settings};
 use crate::distro;
@@ -27,7 +27,7 @@ const GENERATED_KEYS: [&str; 11] = [
     "package_upgrade",
     "timezone",
 ];
-const SEAL: &str = "joinagent seal";
+pub(super) const SEAL: &str = "joinagent seal";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -38,6 +38,10 @@ pub enum Kind {
     FixedName,
     PreserveHostname,
     NoDatasource,
+    StaticAddress,
+    MacPinned,
+    DhcpLease,
+    IscsiName,
     TokenExpires,
     ProgramMissing,
     GuestAgent,
@@ -72,6 +76,7 @@ pub fn find(files: &Files) -> Result<Vec<Hazard>, super::TemplateError> {
     let searches =
         [cured_by_seal, fixed_names, preserved_host_name, no_datasource, expiring_token, missing_programs];
     found.extend(searches.iter().flat_map(|search| search(files, &settings)));
+    found.extend(network::hazards(files));
     found.extend(guest_agent::hazard(files));
     found.extend([AGENT, EARLY].into_iter().filter(|unit| units::links(files, unit).is_empty()).map(
         |unit| {
@@ -92,7 +97,7 @@ fn cured_by_seal(files: &Files, settings: &Settings) -> Vec<Hazard> {
         Hazard::new(Kind::MachineId, "clones would share a machine-id, and may share a DHCP address", SEAL)
     });
 
-    let enabled = units::OF_DISTRIBUTIONS
+    let enabled = units::of_distributions(files)
         .into_iter()
         .filter(|unit| !units::links(files, unit).is_empty())
         .map(|unit| {
@@ -105,7 +110,7 @@ fn cured_by_seal(files: &Files, settings: &Settings) -> Vec<Hazard> {
     shared.into_iter().chain(id).chain(enabled).collect()
 }
 
-fn yaml(files: &Files, path: &str) -> Value {
+pub(super) fn yaml(files: &Files, path: &str) -> Value {
     let text = files.peek(path).unwrap_or_default();
     config::parse_foreign(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }

@@ -4,6 +4,9 @@ pub mod early;
 mod guest_agent;
 pub mod hazards;
 
+mod network;
+#[cfg(test)]
+mod network_tests;
 mod node_files;
 
 pub mod seal;

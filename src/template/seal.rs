@@ -2,24 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
-use super::units::{self, AGENT, EARLY, OF_DISTRIBUTIONS};
-use super::{TemplateError, node_files};
+use super::units::{self, AGENT, EARLY};
+use super::{TemplateError, network, node_files};
 use crate::checks::CLOUD_INIT_DROP_IN;
 use crate::config::{Distribution, Settings};
 use crate::distro;
 use crate::facts::Facts;
 use crate::host::lock::{self, Lock};
-use crate::host::systemd::Verb;
-use crate::host::{Files, Host, HostError, PUBLIC, STATE_DIR, kernel};
+use crate::host::systemd::{UNIT_TIMEOUT, Verb};
+use crate::host::{Files, Host, HostError, PUBLIC, STATE_DIR, kernel, unit_files};
 use crate::lifecycle::identity::MachineIdentity;
 use crate::platform::{self, config_files::Layers};
 use crate::state::machine_id;
 use crate::state::saved::Saved;
 use crate::state::seal::{self as record, Seal};
 
-const STOP_TIMEOUT: Duration = Duration::from_secs(100);
 /// A wrapper stays the same when the program behind it changes, so its version is not noted.
 const LARGEST_WRAPPER: u64 = 1 << 20;
 
@@ -73,14 +71,15 @@ pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
         seal.template = Some(platform::identity(files)).filter(|it| *it != MachineIdentity::default());
     }
 
-    let links: Vec<_> = OF_DISTRIBUTIONS.iter().flat_map(|unit| units::links(files, unit)).collect();
+    let node_units = units::of_distributions(files);
+    let links: Vec<_> = node_units.iter().flat_map(|unit| units::links(files, unit)).collect();
     seal.disabled.retain(|link| !links.contains(link));
     seal.disabled.extend(links.iter().cloned());
     // First, so that a run that is cut short can be undone or repeated.
     seal.store(files)?;
 
     let mut done = Vec::new();
-    let disabled: String = OF_DISTRIBUTIONS.iter().map(|unit| format!("disable {unit}\n")).collect();
+    let disabled: String = node_units.iter().map(|unit| format!("disable {unit}\n")).collect();
     files.write(
         PRESET,
         format!("# Written by joinagent seal.\nenable {AGENT}\nenable {EARLY}\n{disabled}"),
@@ -90,14 +89,23 @@ pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
         files.remove(&link.path)?;
         done.push(format!("disabled {}", link.path.rsplit('/').next().unwrap_or_default()));
     }
-    for unit in OF_DISTRIBUTIONS {
+    for unit in &node_units {
         stop(host, unit).await?;
     }
     let own_state = files.list(STATE_DIR).into_iter().filter(|path| path != record::PATH);
     let pinned_name = Some(CLOUD_INIT_DROP_IN.to_owned()).filter(|path| files.exists(path));
-    for path in node_files::credentials(files, &settings).into_iter().chain(pinned_name).chain(own_state) {
+    for path in node_files::credentials(files, &settings)
+        .into_iter()
+        .chain(pinned_name)
+        .chain(own_state)
+        .chain(network::leases(files))
+    {
         files.remove(&path)?;
         done.push(format!("deleted {path}"));
+    }
+    // One that systemd upholds has started again, with the credentials that it still had.
+    for unit in node_units.iter().filter(|unit| unit_files::is_upheld(files, unit)) {
+        stop(host, unit).await?;
     }
     machine_id::clear(files)?;
     done.push("emptied /etc/machine-id".to_owned());
@@ -190,7 +198,7 @@ async fn stop(host: &Host, unit: &str) -> Result<bool, HostError> {
     if !units::is_booted(host) || host.systemd.unit(unit).await?.is_stopped() {
         return Ok(false);
     }
-    host.systemd.complete(Verb::Stop, unit, STOP_TIMEOUT).await.map(|_| true)
+    host.systemd.complete(Verb::Stop, unit, UNIT_TIMEOUT).await.map(|_| true)
 }
 
 /// Nothing else can run in an image, and its `/run` is to stay empty.
@@ -199,6 +207,6 @@ async fn exclude_others(host: &Host) -> Result<Vec<Lock>, TemplateError> {
         return Ok(Vec::new());
     }
     let daemon = lock::only_daemon(&host.files)?.ok_or(TemplateError::Busy)?;
-    let changes = tokio::time::timeout(STOP_TIMEOUT, lock::for_changes(&host.files)).await;
+    let changes = tokio::time::timeout(UNIT_TIMEOUT, lock::for_changes(&host.files)).await;
     Ok(vec![daemon, changes.map_err(|_| TemplateError::Busy)??])
 }

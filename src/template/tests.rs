@@ -40,7 +40,8 @@ async fn booted() -> Scratch {
     scratch.host.files.create_dir("/run/systemd/system", 0o755).unwrap();
     scratch.write(UUID_FILE, PARENT);
     scratch.write("/proc/sys/kernel/hostname", "golden");
-    for unit in units::OF_DISTRIBUTIONS.into_iter().chain([units::AGENT]) {
+    for unit in units::of_distributions(&scratch.host.files).iter().map(String::as_str).chain([units::AGENT])
+    {
         scratch.unit(unit, "inactive", "enabled");
     }
     scratch
@@ -281,8 +282,14 @@ async fn a_chroot_with_the_builders_run_is_an_image() {
     scratch.unit("kubelet.service", "active", "enabled");
     let server_link = "/etc/systemd/system/multi-user.target.wants/k3s.service";
     scratch.host.files.symlink("/etc/systemd/system/k3s.service", server_link).unwrap();
+    let named_link = "/etc/systemd/system/multi-user.target.wants/k3s-worker.service";
+    scratch.write("/etc/systemd/system/k3s-worker.service", "ExecStart=/usr/local/bin/k3s agent");
+    scratch.host.files.symlink("/etc/systemd/system/k3s-worker.service", named_link).unwrap();
     seal::seal(&scratch.host, false).await.unwrap();
-    assert!(scratch.requests().is_empty() && !scratch.host.files.entry(server_link).is_symlink());
+    assert!(
+        scratch.requests().is_empty()
+            && [server_link, named_link].iter().all(|it| !scratch.host.files.has_entry(it))
+    );
     assert!(!Seal::load(&scratch.host.files).unwrap().unwrap().is_template(&scratch.host.files));
 }
 

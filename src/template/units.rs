@@ -10,8 +10,12 @@ pub const AGENT: &str = "joinagent.service";
 pub const EARLY: &str = "joinagent-early.service";
 
 /// A worker's template can have the servers' too: k3s's installer enables one unless it is given a server.
-pub const OF_DISTRIBUTIONS: [&str; 5] =
-    ["kubelet.service", "k3s-agent.service", "rke2-agent.service", "k3s.service", "rke2-server.service"];
+pub fn of_distributions(files: &Files) -> Vec<String> {
+    crate::distro::node_units(files)
+        .into_iter()
+        .chain(["k3s.service", "rke2-server.service"].map(str::to_owned))
+        .collect()
+}
 
 impl Link {
     pub fn new(wanted_by: &str, unit: &str) -> Link {

@@ -18,7 +18,10 @@ pub async fn observe(facts: &Facts) -> Observation {
     }
     let enabled = enabled_units(facts).await?;
     // Only older units refuse to start because of it.
-    let fault = Fault::new(Code::NmCloudSetupEnabled, "nm-cloud-setup is enabled").evidence_lines(&enabled);
+    let fault = Fault::new(Code::NmCloudSetupEnabled, "nm-cloud-setup is enabled")
+        .evidence_lines(&enabled)
+        .remedy("Disable it, and reboot to clear its rules")
+        .command(format!("systemctl disable --now {}", enabled.join(" ")));
     // In this order, because an enabled unit is what shows that work is left.
     let changes = |unit: &&str| {
         [Change::Stop(unit.to_string()), Change::Disable { unit: unit.to_string(), reloads: true }]

@@ -17,8 +17,7 @@ fn judge(dir: &str, space: Space) -> Option<Finding> {
     let fault = |state: &str| {
         fault!(Code::DiskFull, "the file system of {dir} {state}")
             .remedy("Enlarge the disk, or free some of it. See")
-            .command(format!("df -h {dir}"))
-            .command(format!("df -i {dir}"))
+            .see(format!("df -h {dir}; df -i {dir}"))
     };
     if free_bytes < LEAST_BYTES {
         Some(Finding::fault(fault("has less than 64 MiB free").evidence(room)))
@@ -72,11 +71,16 @@ pub async fn observe(facts: &Facts) -> Observation {
             if mount.kind == "xfs" { ["xfs_growfs", &mount.point] } else { ["resize2fs", &mount.source] };
         let absent =
             ["growpart", resize[0]].into_iter().find(|name| programs::find(&facts.files, name).is_none());
-        finding.fault =
-            (finding.fault.evidence(format!("{disk} has {spare_mib} MiB unused behind {}", mount.source)))
-                .evidence_lines(absent.map(|name| format!("to grow it takes {name}, which is not installed")))
+        finding.fault = (finding
+            .fault
+            .evidence(format!("{disk} has {spare_mib} MiB unused behind {}", mount.source)))
+        .evidence_lines(absent.map(|name| format!("to grow it takes {name}, which is not installed")));
+        if absent.is_none() {
+            finding.fault = finding
+                .fault
                 .remedy("Have the partition grown")
-                .command("echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/grow.yaml");
+                .command("echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/zz-grow.yaml");
+        }
         let changes = vec![
             Change::Run(vec!["growpart".to_owned(), disk, number]),
             Change::Run(resize.map(str::to_owned).into()),

@@ -34,8 +34,8 @@ pub async fn observe(facts: &Facts) -> Observation {
         .any(|priority| files.exists(&format!("{priority}/{program}")));
     if files.peek("/sys/fs/selinux/enforce").as_deref() == Some("1") && !has_policy {
         let fault = fault!(Code::ExecDenied, "SELinux is enforcing, without the policy of {program}")
-            .remedy("Add the policy to the template")
-            .command(format!("dnf install {program}-selinux"));
+            .remedy("Add Rancher's repository at rpm.rancher.io to the template, and its policy")
+            .see(format!("dnf install {program}-selinux"));
         findings.push(Finding::warning(fault));
     }
     Ok(findings)
@@ -60,5 +60,14 @@ mod tests {
         scratch
             .write("/proc/self/mountinfo", &format!("{root}2 1 8:2 / /var rw,noexec - ext4 /dev/sda2 rw\n"));
         assert_eq!(seen("execution", &facts).await, (vec![Code::ExecDenied], vec![]));
+    }
+
+    #[tokio::test]
+    async fn the_policys_remedy_names_its_repository() {
+        let scratch = Scratch::new();
+        scratch.write("/sys/fs/selinux/enforce", "1");
+        assert!(
+            check("execution", &scratch.facts(K3s, "")).await.warnings[0].remedy.contains("rpm.rancher.io")
+        );
     }
 }

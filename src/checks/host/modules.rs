@@ -1,7 +1,7 @@
 //! The kernel has the modules that containers and pod networks need.
 
 use crate::checks::prelude::*;
-use crate::host::programs::install_command;
+use crate::host::packages;
 
 const PERSISTED: &str = "/etc/modules-load.d/joinagent.conf";
 /// k3s and RKE2 load these themselves; under kubeadm nothing does.
@@ -68,8 +68,8 @@ pub async fn observe(facts: &Facts) -> Observation {
                 .evidence_lines(kernel.index.is_none().then(|| {
                     format!("/lib/modules/{release} is missing, as after an upgrade without a reboot")
                 }))
-                .remedy("Reboot if the kernel was upgraded, or install its modules; on Ubuntu")
-                .command(install_command(&facts.files, &format!("linux-modules-extra-{release}")));
+                .remedy("Reboot if the kernel was upgraded, or install its modules")
+                .commands(packages::modules_command(&facts.files, release));
         // Other snapshotters and pod networks do without the rest, and a missing index proves nothing.
         findings.push(Finding::fault(fault).blocking_if(Some(module) == tunnel && kernel.index.is_some()));
     }
@@ -122,6 +122,24 @@ mod tests {
             let facts =
                 scratch.facts(K3s, "").knowing(ServerFacts { tunnel_module, ..ServerFacts::default() });
             assert_eq!(seen("modules", &facts).await, (faults, vec![]));
+        }
+    }
+
+    #[tokio::test]
+    async fn the_package_of_the_modules_is_this_systems() {
+        for (release, expected) in [
+            (
+                "ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"",
+                &["dnf install -y kernel-modules-extra-6.1.0"][..],
+            ),
+            ("ID=ubuntu\nID_LIKE=debian", &["apt-get install -y linux-modules-extra-6.1.0"]),
+            ("ID=debian", &["apt-get install -y --reinstall linux-image-6.1.0"]),
+            ("ID=flatcar\nID_LIKE=coreos", &[]),
+        ] {
+            let scratch = stock_kernel();
+            scratch.write("/etc/os-release", release);
+            scratch.write("/lib/modules/6.1.0/modules.dep", "fs/overlay.ko.xz:\n");
+            assert_eq!(check("modules", &scratch.facts(K3s, "")).await.warnings[0].commands, expected);
         }
     }
 }

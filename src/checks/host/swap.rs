@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::changes::is_masked;
-use crate::checks::kubelet_settings::environment_files;
 use crate::checks::prelude::*;
+use crate::distro::environment_files;
 
 const FSTAB: &str = "/etc/fstab";
 const ADMIN_UNITS: &str = "/etc/systemd/system";
@@ -210,6 +210,17 @@ mod tests {
             let report = doctor("swap", &facts, true).await;
             assert_eq!((report.repairs.len(), report.undecided.len()), (0, 1));
         }
+    }
+
+    #[tokio::test]
+    async fn a_kubelet_drop_in_has_the_last_word() {
+        let scratch = swapping(0);
+        scratch.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=\"--config-dir /etc/kubelet.d\"\n");
+        scratch.write("/etc/kubelet.d/10-swap.conf", "failSwapOn: false\n");
+        scratch.write("/etc/kubelet.d/20-ignored.yaml", "failSwapOn: true\n");
+        let facts =
+            scratch.facts(Kubeadm, "node: {kubelet: {failSwapOn: true}}").knowing(ServerFacts::sample());
+        assert_eq!(seen("swap", &facts).await, (vec![], vec![]));
     }
 
     #[test]

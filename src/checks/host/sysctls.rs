@@ -22,26 +22,38 @@ fn current(facts: &Facts, key: &str) -> Option<String> {
     facts.files.peek(&format!("/proc/sys/{key}"))
 }
 
-fn for_routing(facts: &Facts) -> Wanted {
-    let (Facts { files, settings, .. }, mut wanted) =
-        (facts, Vec::from(ROUTING.map(|key| (key.to_owned(), "1"))));
-    let has_ipv6_server = settings.cluster.server.as_ref().is_some_and(|it| it.host.contains(':'));
-    if has_ipv6_server || settings.node.ip.iter().any(|it| it.0.addr().is_ipv6()) {
-        // A forwarding interface drops the default route that it learnt, unless it is told not to.
-        for name in files.list("/proc/sys/net/ipv6/conf").iter().filter_map(|dir| dir.rsplit('/').next()) {
-            let key = format!("net/ipv6/conf/{name}/accept_ra");
-            let is_listening = current(facts, &key).is_some_and(|value| value != "0");
-            wanted.extend(
-                (is_listening && files.exists(&format!("/sys/class/net/{name}/device")))
-                    .then_some((key, "2")),
-            );
-        }
+/// A forwarding interface drops the default route that it learnt, unless it is told not to.
+fn for_advertisements(facts: &Facts) -> Wanted {
+    let names = facts.files.list("/proc/sys/net/ipv6/conf");
+    let nics = names
+        .iter()
+        .filter_map(|dir| dir.rsplit('/').next())
+        .filter(|name| facts.files.exists(&format!("/sys/class/net/{name}/device")));
+    let keys = nics.map(|name| format!("net/ipv6/conf/{name}/accept_ra"));
+    keys.filter(|key| current(facts, key).is_some_and(|value| value != "0")).map(|key| (key, "2")).collect()
+}
+
+/// `None` while the cluster's ranges matter and are not known.
+async fn for_routing(facts: &Facts) -> Option<Wanted> {
+    let (Facts { files, settings, .. }, advertisements) = (facts, for_advertisements(facts));
+    let has_ipv6 = settings.cluster.server.as_ref().is_some_and(|it| it.host.contains(':'))
+        || settings.node.ip.iter().any(|it| it.0.addr().is_ipv6());
+    // k3s and RKE2 turn forwarding on themselves, and leave its consequence to others.
+    if facts.features.prepares_kernel {
+        let forwards = advertisements.is_empty()
+            || has_ipv6
+            || facts.server().await.ok()?.ranges.iter().any(|it| it.addr().is_ipv6());
+        return Some(if forwards { advertisements } else { Vec::new() });
+    }
+    let mut wanted = Vec::from(ROUTING.map(|key| (key.to_owned(), "1")));
+    if has_ipv6 {
+        wanted.extend(advertisements);
         wanted.extend(["all", "default"].map(|scope| (format!("net/ipv6/conf/{scope}/forwarding"), "1")));
     }
     // An absent key belongs to a module, and is that check's to name.
     let has_bridge = files.exists("/sys/module/br_netfilter");
     wanted.retain(|(key, _)| current(facts, key).is_some() || (has_bridge && key.contains("bridge")));
-    if facts.features.prepares_kernel { Vec::new() } else { wanted }
+    Some(wanted)
 }
 
 async fn for_kubelet(facts: &Facts) -> Option<Wanted> {
@@ -51,11 +63,15 @@ async fn for_kubelet(facts: &Facts) -> Option<Wanted> {
 }
 
 pub async fn routing_inputs(facts: &Facts) -> Option<Value> {
-    Some(json!(for_routing(facts)))
+    Some(json!(for_routing(facts).await?))
 }
 
 pub async fn routing(facts: &Facts) -> Observation {
-    judge(facts, PERSISTED, &for_routing(facts))
+    judge(
+        facts,
+        PERSISTED,
+        &for_routing(facts).await.ok_or(Trouble::Undecided("the cluster's ranges are not known"))?,
+    )
 }
 
 pub async fn protected_inputs(facts: &Facts) -> Option<Value> {
@@ -123,5 +139,17 @@ mod tests {
             persisted(Kubeadm, "node: {ip: '2001:db8::/64'}").await,
             "net/ipv4/ip_forward = 1; net/ipv6/conf/eth0/accept_ra = 2; net/ipv6/conf/all/forwarding = 1"
         );
+    }
+
+    #[tokio::test]
+    async fn k3s_keeps_the_routers_advertisements_in_a_cluster_with_ipv6() {
+        for (range, accept_ra) in [("10.42.0.0/16", "1"), ("2001:db8::/56", "2")] {
+            let scratch = Scratch::new();
+            scratch.write("/proc/sys/net/ipv6/conf/eth0/accept_ra", "1");
+            scratch.write("/sys/class/net/eth0/device", "");
+            let told = ServerFacts { ranges: vec![range.parse().unwrap()], ..ServerFacts::default() };
+            check("sysctls", &scratch.facts(K3s, "").knowing(told)).await;
+            assert_eq!(scratch.read("/proc/sys/net/ipv6/conf/eth0/accept_ra"), accept_ra);
+        }
     }
 }

@@ -21,11 +21,18 @@ fn judge(choice: &AddressChoice, view: &View) -> Option<Fault> {
             own.addr()
         )
         .remedy("In a template, name the subnet and not one address")
-        .command(format!("echo 'node: {{ip: {}}}' > /etc/joinagent/config.d/ip.yaml", own.trunc())),
+        .command(format!("echo 'node: {{ip: {}}}' > /etc/joinagent/config.d/zz-ip.yaml", own.trunc())),
         None => {
             fault!(Code::InterfaceMissing, "no interface has an address in {choice}, which node.ip asks for")
         }
     })
+}
+
+pub fn no_address(view: &View) -> Option<Fault> {
+    let fault = Fault::new(Code::InterfaceMissing, "no interface has an address")
+        .remedy("Check the VM's NIC and its DHCP or static address")
+        .see("ip -brief address");
+    view.links.iter().all(|link| link.addresses.is_empty()).then_some(fault)
 }
 
 pub async fn observe(facts: &Facts) -> Observation {
@@ -40,12 +47,8 @@ pub async fn observe(facts: &Facts) -> Observation {
             "flannel-iface is {name}, which is absent or has no address"
         ));
     }
-    if faults.is_empty() && view.links.iter().all(|link| link.addresses.is_empty()) {
-        faults.push(
-            Fault::new(Code::InterfaceMissing, "no interface has an address")
-                .remedy("Check the VM's NIC and its DHCP or static address")
-                .command("ip -brief address"),
-        );
+    if faults.is_empty() {
+        faults.extend(no_address(&view));
     }
     Ok(faults.into_iter().map(|fault| Finding::fault(fault.evidence_lines(view.describe()))).collect())
 }

@@ -7,3 +7,4 @@ mod resolver_fallback;
 mod resolver_tests;
 pub mod resolvers;
 pub mod route;
+pub mod vpn;

@@ -76,7 +76,9 @@ async fn judge(facts: &Facts, failure: Unresolved) -> Result<Finding, Trouble> {
     if configured.is_empty() {
         fault = fault
             .remedy("Correct the name, or name a server that knows it")
-            .command("echo 'network: {fallback_dns: [ADDRESS]}' > /etc/joinagent/config.d/dns.yaml");
+            .see("echo 'network: {fallback_dns: [ADDRESS]}' > /etc/joinagent/config.d/zz-dns.yaml");
+    } else {
+        fault = fault.remedy("Correct the name, or have one of these servers know it.");
     }
     let (servers, addresses) = resolving(&fallbacks);
     // A site's server that knows the name is only slow to be reached.
@@ -86,6 +88,11 @@ async fn judge(facts: &Facts, failure: Unresolved) -> Result<Finding, Trouble> {
         return Ok(Finding::fault(fault));
     }
     let (summary, changes) = resolver_fallback::cure(facts, name, &site, &servers, &addresses).await?;
+    if facts.settings.allows_repair(Code::DnsUnresolved) {
+        fault = fault
+            .remedy("Correct the machine's name servers, or put the fallback to use")
+            .command("joinagent doctor --repair");
+    }
     Ok(Finding::fault(fault).repaired_by(summary, changes))
 }
 

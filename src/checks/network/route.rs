@@ -89,7 +89,7 @@ pub async fn observe(facts: &Facts) -> Observation {
         None => Finding::fault(
             fault
                 .remedy("Have DHCP offer a router, or name the gateway")
-                .command("echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/gateway.yaml"),
+                .see("echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/zz-gateway.yaml"),
         ),
     };
     // A kubelet that is told its address needs no route to guess it from.

@@ -2,7 +2,7 @@
 
 use crate::checks::prelude::*;
 use crate::runtime::config::{self, Config, MAIN_FILE, Part};
-use crate::runtime::{cni_plugins, uses_containerd};
+use crate::runtime::{cni_plugins, in_force, uses_containerd};
 
 const RUNC: &str = "io.containerd.runc.v2";
 /// Where CNI add-ons install. Debian's containerd looks elsewhere.
@@ -59,13 +59,13 @@ async fn cgroup_driver(facts: &Facts, config: &Config) -> Result<Option<Finding>
         driver(has),
         driver(wants)
     )
-    .remedy(format!("Set SystemdCgroup = {wants} for {name} in {MAIN_FILE}, then"))
+    .remedy(format!("Set SystemdCgroup = {wants} for {name} in {}, then", config.path(0)))
     .command("systemctl restart containerd");
     // With containerd 2, a recent kubelet asks for the driver, so a running node may be fine.
     let finding = Finding::fault(fault).blocking_if(!facts.lifecycle.has_registered());
     let summary = format!("set SystemdCgroup = {wants} for containerd");
     (has != wants)
-        .then(|| Ok(finding.set_up_by(summary, vec![with_driver(config, wants)?.into()])))
+        .then(|| Ok(finding.set_up_by(summary, in_force(&facts.files, with_driver(config, wants)?))))
         .transpose()
 }
 
@@ -100,7 +100,8 @@ fn cni_directory(facts: &Facts, config: &Config) -> Option<Finding> {
     );
     let fault = Fault::new(Code::CniNotReady, summary)
         .remedy(format!(
-            "Put the standard plugins in {USUAL_CNI_DIR}, set bin_dir to it in {MAIN_FILE}, then"
+            "Put the standard plugins in {USUAL_CNI_DIR}, set bin_dir to it in {}, then",
+            config.path(0)
         ))
         .command("systemctl restart containerd");
     let (key, value) = match config.text(Part::Runtime, &["cni", "bin_dir"]) {
@@ -111,7 +112,7 @@ fn cni_directory(facts: &Facts, config: &Config) -> Option<Finding> {
     };
     let edit = config.edited(Part::Runtime, &[(&["cni", key], value)], &[]).ok().filter(|_| usual_would_do);
     let summary = format!("pointed containerd at the CNI plugins in {USUAL_CNI_DIR}");
-    Some(Finding::warning(fault).set_up_by(summary, Vec::from_iter(edit.map(Into::into))))
+    Some(Finding::warning(fault).set_up_by(summary, edit.map(|it| in_force(files, it)).unwrap_or_default()))
 }
 
 pub async fn inputs(facts: &Facts) -> Option<Value> {
@@ -134,7 +135,7 @@ pub async fn observe(facts: &Facts) -> Observation {
             format!("{} disables containerd's CRI plugin, as Docker's package does", config.path(source));
         let finding = Finding::fault(Fault::new(Code::CriDisabled, summary));
         return finding
-            .repaired_by("enabled containerd's CRI plugin", vec![config.with_cri(source).into()])
+            .repaired_by("enabled containerd's CRI plugin", in_force(&facts.files, config.with_cri(source)))
             .into();
     }
     Ok(cgroup_driver(facts, &config).await?.into_iter().chain(cni_directory(facts, &config)).collect())
@@ -148,6 +149,6 @@ fn rebuilt(facts: &Facts, path: &str, fault: Fault) -> Finding {
         .based_on(facts.files.read_bytes(path).ok().flatten().unwrap_or_default());
     Finding::fault(fault).repaired_by(
         format!("rebuilt {path}; the old file is in /var/lib/joinagent/backups"),
-        vec![file.into()],
+        in_force(&facts.files, file),
     )
 }

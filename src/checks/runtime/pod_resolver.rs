@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::checks::prelude::*;
-use crate::host::dns::{RESOLV_CONF, RESOLVED_UPSTREAM, server_lines};
+use crate::host::dns::{RESOLV_CONF, RESOLVED_UPSTREAM, directive, server_lines};
 
 /// k3s and RKE2 choose among the first two by themselves.
 const CANDIDATES: [&str; 3] = [RESOLV_CONF, RESOLVED_UPSTREAM, "/run/NetworkManager/no-stub-resolv.conf"];
@@ -13,8 +13,35 @@ fn is_usable(facts: &Facts, path: &str) -> bool {
     !servers.is_empty() && !servers.iter().any(IpAddr::is_loopback)
 }
 
+/// k3s and RKE2 pass over a whole file for one such line.
+fn is_refused_by_rancher(line: &str) -> bool {
+    directive(line, "nameserver").next().is_some_and(|server| match server.parse::<IpAddr>() {
+        Ok(it) if it.is_loopback() || it.is_multicast() || it.is_unspecified() => true,
+        Ok(IpAddr::V4(it)) => it.is_link_local() || it.is_broadcast(),
+        Ok(IpAddr::V6(it)) => it.is_unicast_link_local(),
+        Err(_) => true,
+    })
+}
+
+fn would_be_picked(facts: &Facts, path: &str) -> bool {
+    is_usable(facts, path)
+        && !(facts.features.picks_resolver
+            && facts.files.peek(path).unwrap_or_default().lines().any(is_refused_by_rancher))
+}
+
 fn replacement(facts: &Facts) -> Option<&'static str> {
-    CANDIDATES.into_iter().find(|path| is_usable(facts, path))
+    CANDIDATES.into_iter().find(|path| would_be_picked(facts, path))
+}
+
+/// With no file that will do: a copy of one without its odd servers, else the fallback servers.
+fn own_text(facts: &Facts) -> String {
+    let copy = |path: &&str| {
+        let text = facts.files.peek(path).filter(|_| facts.features.picks_resolver)?;
+        let kept: String =
+            text.lines().filter(|line| !is_refused_by_rancher(line)).flat_map(|line| [line, "\n"]).collect();
+        directive(&kept, "nameserver").next().is_some().then(|| kept.clone())
+    };
+    CANDIDATES.iter().find_map(copy).unwrap_or_else(|| server_lines(&facts.settings.network.fallback_dns))
 }
 
 pub async fn inputs(facts: &Facts) -> Option<Value> {
@@ -38,7 +65,7 @@ pub async fn observe(facts: &Facts) -> Observation {
     let setting = facts.kubelet_setting("resolvConf").await.ok_or(Trouble::Undecided(UNKNOWN_KUBELET))?;
     let picks_resolver = facts.features.picks_resolver;
     let fault = match setting.as_str() {
-        None if CANDIDATES[..2].iter().any(|path| is_usable(facts, path))
+        None if CANDIDATES[..2].iter().any(|path| would_be_picked(facts, path))
             && (picks_resolver || is_usable(facts, RESOLV_CONF)) =>
         {
             return Ok(Vec::new());
@@ -61,19 +88,15 @@ pub async fn observe(facts: &Facts) -> Observation {
     // A choice that was made for this node is reported, not overruled.
     let is_inherited =
         !facts.settings.node.kubelet.contains_key("resolvConf") && (!picks_resolver || setting.is_null());
-    let (fallback, own) = (
-        &facts.settings.network.fallback_dns,
-        format!("{}/joinagent-resolv.conf", facts.features.config_dir),
-    );
-    let file =
-        replacement(facts).is_none().then(|| FileChange::new(&own, server_lines(fallback), PUBLIC).into());
+    let (text, own) = (own_text(facts), format!("{}/joinagent-resolv.conf", facts.features.config_dir));
+    let file = replacement(facts).is_none().then(|| FileChange::new(&own, text.as_str(), PUBLIC).into());
     let path = replacement(facts).unwrap_or(&own);
     let settings = if picks_resolver {
         json!({"agent": {"resolv-conf": path}})
     } else {
         json!({"kubelet": {"resolvConf": path}})
     };
-    let is_curable = is_inherited && (file.is_none() || !fallback.is_empty());
+    let is_curable = is_inherited && (file.is_none() || !text.is_empty());
     let summary = format!("gave pods the resolver file {path}");
     Finding::warning(fault)
         .overridden_by(facts, summary, "pod-resolver", settings)
@@ -113,5 +136,19 @@ mod tests {
             scratch.read(facts.agent_setting("resolv-conf").as_str().unwrap()),
             "nameserver 192.0.2.53\n"
         );
+    }
+
+    #[tokio::test]
+    async fn a_file_that_k3s_would_reject_for_one_server_is_copied_without_it() {
+        for odd in ["fe80::1%eth0", "224.0.0.251", "dns.example.com"] {
+            let scratch = Scratch::new();
+            scratch.write(RESOLV_CONF, &format!("search lan\nnameserver 192.0.2.53\nnameserver {odd}\n"));
+            let mut facts = scratch.facts(K3s, "");
+            assert_repairs("pod resolver", Code::DnsLoop, &scratch, &mut facts).await;
+            assert_eq!(
+                scratch.read(facts.agent_setting("resolv-conf").as_str().unwrap()),
+                "search lan\nnameserver 192.0.2.53\n"
+            );
+        }
     }
 }

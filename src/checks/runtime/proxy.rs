@@ -1,8 +1,8 @@
 //! The runtime pulls through the configured proxy, and no proxy stands between node and cluster.
 
-use crate::checks::kubelet_settings::environment_files;
 use crate::checks::prelude::*;
-use crate::runtime::{CONTAINERD, uses_containerd};
+use crate::distro::environment_files;
+use crate::runtime::{CONTAINERD, SOCKETS, chosen_socket, listens, uses_containerd};
 
 /// Variables for one unit. A proxy's URL may hold a password, so they go in a private file.
 struct Plan {
@@ -36,13 +36,20 @@ impl Plan {
     }
 }
 
+/// cri-dockerd leaves the pulling to Docker, whose restart would end its containers.
+fn pulling_unit(facts: &Facts) -> Option<&'static str> {
+    let (socket, crio) = SOCKETS[1];
+    match uses_containerd(facts) {
+        true => Some(CONTAINERD),
+        false => chosen_socket(facts)
+            .map_or_else(|| listens(&facts.files, socket), |it| it == socket)
+            .then_some(crio),
+    }
+}
+
 fn configured(facts: &Facts) -> Option<Plan> {
     let proxy = &facts.settings.network.proxy;
-    let unit = if facts.features.embeds_runtime {
-        &facts.layout.unit
-    } else {
-        uses_containerd(facts).then_some(CONTAINERD)?
-    };
+    let unit = if facts.features.embeds_runtime { &facts.layout.unit } else { pulling_unit(facts)? };
     let urls = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https)].into_iter();
     let mut variables: Vec<_> =
         urls.filter_map(|(name, url)| Some((name, url.as_ref()?.expose().to_owned()))).collect();
@@ -129,7 +136,13 @@ pub async fn observe(facts: &Facts) -> Observation {
                 .setup_if(is_setup),
         )
     };
-    Ok(plans.filter_map(finding).collect())
+    let unused = Fault::new(
+        Code::ProxyInterference,
+        "network.proxy is not in force for pulls: joinagent gives it only to containerd and CRI-O",
+    )
+    .remedy("Set the proxy in the runtime's own unit.");
+    let is_unused = facts.settings.network.proxy.is_set() && configured(facts).is_none();
+    Ok(plans.filter_map(finding).chain(is_unused.then(|| Finding::warning(unused))).collect())
 }
 
 #[cfg(test)]
@@ -181,5 +194,19 @@ mod tests {
     fn a_value_stays_text_in_the_environment_file() {
         assert_eq!(quoted("a,\n\tb%41'"), "\"a,\n\tb%41'\"");
         assert_eq!(quoted(r#"\"$a`"#), r#""\\\"\$a\`""#);
+    }
+
+    #[tokio::test]
+    async fn cri_o_gets_the_proxy_and_another_runtime_a_warning() {
+        for (socket, is_written) in [("/run/crio/crio.sock", true), ("/run/cri-dockerd.sock", false)] {
+            let scratch = Scratch::new();
+            scratch.runtime(socket);
+            let report =
+                check("proxy", &sample(&scratch, Kubeadm, "network: {proxy: {https: 'http://p:3128'}}"))
+                    .await;
+            let found =
+                scratch.host.files.exists("/etc/systemd/system/crio.service.d/90-joinagent-proxy.env");
+            assert_eq!((found, report.warnings.is_empty()), (is_written, is_written));
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The image that every pod starts from is on the machine, or its registry answers.
+//! The mirrors answer. The image that every pod starts from is on the machine, or its registry answers.
 //!
 //! The node becomes Ready either way, and a proxy that only the runtime knows may lead out,
 //! so this is never more than a warning.
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use super::registry_files::{DOCKER_HUB, has_foreign_hosts};
 use crate::checks::prelude::*;
 use crate::host::download::DownloadError;
 use crate::host::kernel;
@@ -41,14 +42,61 @@ async fn silence(facts: &Facts, base: &str, authority: &str) -> Option<String> {
     }
 }
 
-pub async fn observe(facts: &Facts) -> Observation {
-    let recent = facts.cache.sandbox_image.take().filter(|(when, _)| kernel::uptime() < *when + REST);
-    let (when, fault) = match recent {
+/// The faults of `look` as warnings, and the same again for a while.
+async fn rested(
+    facts: &Facts,
+    name: &'static str,
+    look: impl Future<Output = Result<Vec<Fault>, Trouble>>,
+) -> Observation {
+    let recent =
+        facts.cache.pulls.borrow().get(name).filter(|(when, _)| kernel::uptime() < *when + REST).cloned();
+    let (when, faults) = match recent {
         Some(recent) => recent,
-        None => (kernel::uptime(), trouble(facts).await?),
+        None => (kernel::uptime(), look.await?),
     };
-    facts.cache.sandbox_image.set(Some((when, fault.clone())));
-    Ok(fault.map(Finding::warning).into_iter().collect())
+    facts.cache.pulls.borrow_mut().insert(name, (when, faults.clone()));
+    Ok(faults.into_iter().map(Finding::warning).collect())
+}
+
+async fn has_foreign_proxy(facts: &Facts) -> bool {
+    let unit = if facts.features.embeds_runtime { &facts.layout.unit } else { CONTAINERD };
+    let mut variables = facts.unit(unit).await.unwrap_or_default().environment;
+    variables.extend(facts.files.peek(&format!("/etc/systemd/system/{unit}.env")));
+    !facts.settings.network.proxy.is_set()
+        && variables.iter().any(|it| it.to_uppercase().contains("HTTPS_PROXY="))
+}
+
+pub async fn mirrors(facts: &Facts) -> Observation {
+    let mirrors = Vec::from_iter(
+        facts
+            .settings
+            .registries
+            .iter()
+            .flat_map(|(name, it)| it.mirrors.iter().map(move |mirror| (name, mirror))),
+    );
+    if !mirrors.is_empty() && has_foreign_proxy(facts).await {
+        return Err(Trouble::Skipped("the runtime has a proxy that joinagent did not set"));
+    }
+    let proxy = if facts.settings.network.proxy.is_set() { " or network.proxy" } else { "" };
+    let asked = mirrors.iter().map(async |(name, mirror)| {
+        let reason = silence(facts, mirror.expose(), mirror.authority()).await?;
+        let fault = fault!(
+            Code::ImagePullFailed,
+            "the mirror {} of {} does not answer, so pulls go on to the next source",
+            mirror.authority(),
+            name.0
+        );
+        Some(
+            fault
+                .evidence(reason)
+                .remedy(format!("Start it, or correct the mirrors under registries{proxy}.")),
+        )
+    });
+    rested(facts, "mirrors", async { Ok(join_all(asked).await.into_iter().flatten().collect()) }).await
+}
+
+pub async fn sandbox_image(facts: &Facts) -> Observation {
+    rested(facts, "sandbox image", async { trouble(facts).await.map(Vec::from_iter) }).await
 }
 
 async fn trouble(facts: &Facts) -> Result<Option<Fault>, Trouble> {
@@ -75,15 +123,14 @@ async fn trouble(facts: &Facts) -> Result<Option<Fault>, Trouble> {
     let registry = registry_of(image);
     let configured = facts.settings.registry(registry).or(facts.settings.registry("*"));
     let mut dirs = config.text(Part::Images, &["registry", "config_path"]).split(':');
-    let variables = facts.unit(CONTAINERD).await?.environment;
-    let has_other_ways = dirs.any(|dir| !dir.is_empty() && !facts.files.list(dir).is_empty())
-        || variables.iter().any(|it| it.to_uppercase().starts_with("HTTPS_PROXY="));
-    if configured.is_none() && has_other_ways && !facts.settings.network.proxy.is_set() {
+    if dirs.any(|dir| !dir.is_empty() && has_foreign_hosts(&facts.files, dir, registry))
+        || has_foreign_proxy(facts).await
+    {
         return Err(Trouble::Skipped("containerd has mirrors or a proxy that joinagent did not set"));
     }
     let mirrors = configured.iter().flat_map(|it| it.mirrors.iter());
     let mirrors = mirrors.map(|it| (it.expose().to_owned(), it.authority()));
-    let own = format!("https://{}", if registry == "docker.io" { "registry-1.docker.io" } else { registry });
+    let own = format!("https://{}", if registry == "docker.io" { DOCKER_HUB } else { registry });
     let ways: Vec<(String, &str)> = mirrors.chain([(own, registry)]).collect();
     // The registry itself is asked only when no mirror answers.
     let (mirrors, own) = ways.split_at(ways.len() - 1);
@@ -99,8 +146,8 @@ async fn trouble(facts: &Facts) -> Result<Option<Fault>, Trouble> {
     )
     .evidence_lines(reasons)
     .remedy("Preload it in the template, or name a mirror")
-    .command(format!(
-        "echo 'registries: {{{registry}: {{mirrors: [URL]}}}}' > /etc/joinagent/config.d/mirror.yaml"
+    .see(format!(
+        "echo 'registries: {{{registry}: {{mirrors: [URL]}}}}' > /etc/joinagent/config.d/zz-mirror.yaml"
     ));
     let suspects = [
         ("network.proxy", facts.settings.network.proxy.is_set()),

@@ -5,8 +5,8 @@ use toml_edit::Item;
 use super::registry_files::{entries, for_containerd, for_rancher, is_known, registries_yaml};
 use crate::checks::prelude::*;
 use crate::distro::read_yaml;
-use crate::runtime::config::{Config, MAIN_FILE, Part};
-use crate::runtime::uses_containerd;
+use crate::runtime::config::{Config, Part};
+use crate::runtime::{in_force, uses_containerd};
 
 const HOSTS_DIR: &str = "/etc/containerd/certs.d";
 
@@ -34,7 +34,7 @@ fn not_in_force(why: String) -> Fault {
         .retryable(false)
 }
 
-async fn load(facts: &Facts) -> Result<Config, Trouble> {
+pub(super) async fn load(facts: &Facts) -> Result<Config, Trouble> {
     Config::load(facts).await.map_err(|_| Trouble::Undecided("containerd cannot load its configuration"))
 }
 
@@ -53,10 +53,10 @@ pub async fn directory(facts: &Facts) -> Observation {
     let config = load(facts).await?;
     if let Some(key) = rival_of_hosts_files(&config) {
         let fault = not_in_force(format!(
-            "{MAIN_FILE} has {key}, which containerd refuses to combine with hosts.toml"
+            "{} has {key}, which containerd refuses to combine with hosts.toml",
+            config.path(0)
         ))
-        .remedy("Move those settings under `registries`, and remove them there")
-        .command(format!("vi {MAIN_FILE}"));
+        .remedy("Move those settings under `registries`, and remove them there.");
         return Finding::warning(fault).into();
     }
     let (dir, false) = hosts_dir(&config) else { return Ok(Vec::new()) };
@@ -64,7 +64,7 @@ pub async fn directory(facts: &Facts) -> Observation {
     let finding = Finding::fault(not_in_force("containerd's config_path is not one directory".to_owned()));
     finding
         .blocking_if(!facts.lifecycle.has_registered())
-        .set_up_by(format!("pointed containerd at {dir}"), vec![edit.into()])
+        .set_up_by(format!("pointed containerd at {dir}"), in_force(&facts.files, edit))
         .into()
 }
 

@@ -8,6 +8,7 @@ use crate::config::{Registry, overlay, yaml_with};
 use crate::distro::read_yaml;
 use crate::faults::Secret;
 
+pub const DOCKER_HUB: &str = "registry-1.docker.io";
 const OURS: &str = "# Written by joinagent.";
 
 /// What one host, a registry or a mirror, asks of those who pull.
@@ -33,7 +34,18 @@ fn access(facts: &Facts, authority: &str) -> Result<Access, Fault> {
             fault!(Code::ConfigInvalid, "{path} is missing or holds no PEM certificate").retryable(true)
         );
     }
-    Ok(Access { login: registry.username.zip(password), ca_files })
+    // A login under `*` would go to every registry that a pod names.
+    Ok(Access { login: registry.username.filter(|_| authority != "*").zip(password), ca_files })
+}
+
+/// Each login under the host that a runtime dials, by which it looks one up.
+pub fn logins(facts: &Facts) -> Result<Vec<(String, String, Secret)>, Fault> {
+    let mut logins = Vec::new();
+    for (name, _) in entries(facts) {
+        let host = if name == "docker.io" { DOCKER_HUB } else { &name };
+        logins.extend(access(facts, &name)?.login.map(|(user, password)| (host.to_owned(), user, password)));
+    }
+    Ok(logins)
 }
 
 /// Every configured registry; with only `network.ca_files`, also all others.
@@ -67,7 +79,7 @@ fn hosts_toml(facts: &Facts, path: &str, name: &str, registry: &Registry) -> Res
     let invalid = || {
         fault!(Code::RuntimeConfigInvalid, "{path} is not a valid hosts.toml")
             .remedy("Correct or remove it")
-            .command(format!("vi {path}"))
+            .see(format!("vi {path}"))
     };
     let old = facts.files.read(path)?.unwrap_or_default();
     let mut document: DocumentMut = old.parse().map_err(|_| invalid())?;
@@ -94,6 +106,16 @@ fn hosts_toml(facts: &Facts, path: &str, name: &str, registry: &Registry) -> Res
     let has_hosts = !hosts.is_empty();
     hosts.set_implicit(has_hosts);
     Ok(FileChange::new(path, document.to_string(), PRIVATE).based_on(old))
+}
+
+/// Whether somebody else has sent pulls from `registry` another way.
+pub fn has_foreign_hosts(files: &FileView, dir: &str, registry: &str) -> bool {
+    let text = [registry, "_default"]
+        .iter()
+        .find_map(|name| files.peek(&format!("{dir}/{name}/hosts.toml")))
+        .unwrap_or_default();
+    text.matches("[host.").count() > text.matches(".header]").count() + text.matches(OURS).count()
+        || text.lines().any(|line| line.starts_with("server"))
 }
 
 pub fn for_containerd(facts: &Facts, dir: &str) -> Result<Vec<FileChange>, Fault> {
@@ -132,8 +154,7 @@ pub fn for_rancher(facts: &Facts) -> Result<Vec<FileChange>, Fault> {
             if let Some((user, password)) = login {
                 let auth = json!({"auth": {"username": user, "password": password.expose()}});
                 // Releases before July 2025 look a login up by the host that is dialled.
-                for host in [host].into_iter().chain((host == "docker.io").then_some("registry-1.docker.io"))
-                {
+                for host in [host].into_iter().chain((host == "docker.io").then_some(DOCKER_HUB)) {
                     overlay(&mut new, &json!({"configs": {host: auth}}));
                 }
             }

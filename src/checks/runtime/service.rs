@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::checks::prelude::*;
 use crate::facts::unit_trouble;
-use crate::host::programs::install_command;
+use crate::host::packages;
 use crate::host::systemd::Unit;
 use crate::lifecycle::Lifecycle;
 use crate::runtime::{CONTAINERD, SOCKETS, answers, chosen_socket, listens};
@@ -29,7 +29,7 @@ async fn runtime(facts: &Facts) -> Result<(String, Option<&'static str>), Fault>
     let mut candidates: Vec<_> =
         SOCKETS.into_iter().filter(|(socket, _)| listens(&facts.files, socket)).collect();
     if candidates.len() > 1 {
-        let choice = "echo 'cluster: {extra_config: {nodeRegistration: {criSocket: unix:///run/containerd/containerd.sock}}}' > /etc/joinagent/config.d/cri.yaml";
+        let choice = "echo 'cluster: {extra_config: {nodeRegistration: {criSocket: unix:///run/containerd/containerd.sock}}}' > /etc/joinagent/config.d/zz-cri.yaml";
         let fault =
             Fault::new(Code::CriSocketAmbiguous, "several container runtimes answer, and none is chosen");
         return Err(fault
@@ -45,7 +45,7 @@ async fn runtime(facts: &Facts) -> Result<(String, Option<&'static str>), Fault>
     let none = || {
         Fault::new(Code::BinaryMissing, "no container runtime is installed, or its unit is masked")
             .remedy("Add one to the template")
-            .command(install_command(&facts.files, "containerd"))
+            .commands(packages::install_command(&facts.files, "containerd"))
     };
     candidates.first().map(|(socket, unit)| ((*socket).to_owned(), Some(*unit))).ok_or_else(none)
 }
@@ -75,9 +75,9 @@ pub async fn observe(facts: &Facts) -> Observation {
         unit = facts.settled(name, START_TIMEOUT).await?;
     }
     let down = |fault: Fault| {
-        let fault =
-            fault.remedy("Start it and read its log").command(format!("systemctl enable --now {name}"));
-        fault.command(format!("journalctl -b -u {name}"))
+        fault
+            .remedy(format!("See why with `journalctl -b -u {name}`, and start it"))
+            .command(format!("systemctl enable --now {name}"))
     };
     let start = |fault| {
         Finding::fault(down(fault))

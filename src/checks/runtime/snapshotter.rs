@@ -3,7 +3,7 @@
 use crate::checks::prelude::*;
 use crate::host::mounts;
 use crate::runtime::config::{Config, Part};
-use crate::runtime::uses_containerd;
+use crate::runtime::{in_force, uses_containerd};
 
 const UNFIT: [&str; 9] = ["nfs", "nfs4", "cifs", "smb3", "9p", "overlay", "ecryptfs", "vfat", "exfat"];
 const SNAPSHOTTER: [&str; 2] = ["containerd", "snapshotter"];
@@ -47,7 +47,9 @@ pub async fn observe(facts: &Facts) -> Observation {
     let fault =
         fault!(Code::SnapshotterUnsupported, "{dir} is on {}, which cannot carry overlayfs", mount.kind)
             .remedy("Put it on ext4 or XFS, or allow the native snapshotter, which needs far more space")
-            .command("echo 'repairs: {snapshotter-unsupported: true}' > /etc/joinagent/config.d/native.yaml");
+            .command(
+                "echo 'repairs: {snapshotter-unsupported: true}' > /etc/joinagent/config.d/zz-native.yaml",
+            );
     let (finding, summary) = (Finding::fault(fault), "chose the native snapshotter".to_owned());
     if facts.features.embeds_runtime {
         return finding
@@ -57,7 +59,7 @@ pub async fn observe(facts: &Facts) -> Observation {
     let config = Config::load(facts).await.map_err(|broken| broken.fault)?;
     let keys = if config.main_version() <= 2 { &SNAPSHOTTER } else { &SNAPSHOTTER[1..] };
     finding
-        .repaired_by(summary, vec![config.edited(Part::Images, &[(keys, "native".into())], &[])?.into()])
+        .repaired_by(summary, in_force(files, config.edited(Part::Images, &[(keys, "native".into())], &[])?))
         .into()
 }
 

@@ -240,3 +240,82 @@ async fn docker_hubs_login_is_also_under_the_host_that_containerd_dials() {
         assert_eq!(written["configs"][host]["auth"]["username"], "u", "{host}");
     }
 }
+
+#[tokio::test]
+async fn before_2_1_a_login_goes_into_containerds_own_file_which_becomes_private() {
+    let config = "registries: {docker.io: {username: u, password: a-hub-password}}";
+    for (version, is_written) in [("1.6.20~ds1", true), ("v2.0.5", true), ("v2.1.0", false)] {
+        let (scratch, facts) = with_containerd("version = 2\n", config);
+        scratch.program(
+            "containerd",
+            &format!(
+                "[ $1 = --version ] && echo containerd example.com/containerd {version} abc || cat \"$2\""
+            ),
+        );
+        check("registry logins", &facts).await;
+        let expected = format!(
+            "[{CRI}.registry.configs.\"registry-1.docker.io\".auth]\nusername = \"u\"\npassword = \"a-hub-password\"\n"
+        );
+        assert_eq!(
+            (scratch.read(MAIN_FILE).contains(&expected), scratch.mode(MAIN_FILE) == 0o600),
+            (is_written, is_written)
+        );
+        assert!(!format!("{:?}", scratch.tree("/var/lib")).contains("a-hub-password"));
+        check("registry logins", &scratch.facts(Kubeadm, "")).await;
+        assert_eq!((scratch.read(MAIN_FILE).as_str(), scratch.mode(MAIN_FILE)), ("version = 2\n", 0o644));
+    }
+}
+
+#[tokio::test]
+async fn a_login_for_every_registry_is_not_written_from_saved_settings_either() {
+    let (scratch, mut facts) =
+        with_containerd("version = 2\n", "registries: {a.test: {username: u, password: p}}");
+    let login = facts.settings.registries.pop_first().unwrap().1;
+    facts.settings.registries.insert("*".parse().unwrap(), login);
+    check("registries", &facts).await;
+    assert!(!scratch.read("/etc/containerd/certs.d/_default/hosts.toml").contains("Authorization"));
+}
+
+#[tokio::test]
+async fn a_file_under_usr_is_copied_and_the_unit_is_pointed_at_the_copy() {
+    let (scratch, mut facts) = with_containerd("", "");
+    scratch.host.files.remove(MAIN_FILE).unwrap();
+    scratch.write("/usr/share/containerd/config.toml", STOCK);
+    let unit = "[Service]\nEnvironment=CONTAINERD_CONFIG=/usr/share/containerd/config.toml\nExecStart=/usr/bin/containerd --config ${CONTAINERD_CONFIG}\n";
+    scratch.write("/usr/lib/systemd/system/containerd.service", unit);
+    assert_repairs("containerd settings", Code::CgroupDriverMismatch, &scratch, &mut facts).await;
+    assert!(
+        scratch.read(MAIN_FILE).starts_with(STOCK)
+            && scratch.read("/usr/share/containerd/config.toml") == STOCK
+    );
+    assert!(
+        scratch
+            .read("/etc/systemd/system/containerd.service.d/90-joinagent-config.conf")
+            .ends_with(&format!("CONTAINERD_CONFIG={MAIN_FILE}\n"))
+    );
+}
+
+#[tokio::test]
+async fn joinagents_mirror_for_another_registry_does_not_hide_a_missing_sandbox_image() {
+    let text = format!(
+        "version = 2\n[{CRI}]\nsandbox_image = '127.0.0.1:1/pause'\nregistry.config_path = '/etc/containerd/certs.d'\n"
+    );
+    let (scratch, facts) =
+        with_containerd(&text, "registries: {docker.io: {mirrors: ['https://127.0.0.1:2']}}");
+    scratch.program("ctr", "");
+    check("registries", &facts).await;
+    assert_eq!(seen("sandbox image", &facts).await.1, [Code::ImagePullFailed]);
+}
+
+#[tokio::test]
+async fn a_dead_mirror_is_a_warning_and_one_that_asks_for_a_login_is_not() {
+    let (scratch, authority) = (Scratch::new(), Authority::new("ca", None));
+    let alive = crate::kube::fake::Server::start(&authority.issue("127.0.0.1"), |_| (401, "")).await;
+    scratch.write("/ca.pem", &authority.pem());
+    let config = format!(
+        "network: {{ca_files: /ca.pem}}\nregistries: {{docker.io: {{mirrors: ['https://127.0.0.1:1', 'https://{}']}}}}",
+        alive.address
+    );
+    let warnings = check("mirrors", &scratch.facts(K3s, &config)).await.warnings;
+    assert!(matches!(&warnings[..], [it] if it.summary.contains("127.0.0.1:1 ")), "{warnings:?}");
+}

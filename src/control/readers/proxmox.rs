@@ -25,6 +25,11 @@ impl From<ProxmoxError> for Obstacle {
 
 #[async_trait::async_trait]
 impl Channel for Vm {
+    /// Each holds one of three API workers for 3 s.
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     async fn read(&mut self, path: &'static str, limit: usize) -> Result<Vec<u8>, Obstacle> {
         if let Some(vm) = self.found.take() {
             match self.read_from(vm, path, limit).await {

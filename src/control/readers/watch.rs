@@ -1,9 +1,10 @@
 //! Looks at a guest again and again, until its verdict.
 
 use std::mem::{Discriminant, discriminant};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
 
 use super::document::Document;
 use super::look::look;
@@ -14,6 +15,7 @@ use crate::output::{Exit, Output};
 use crate::status::{Snapshot, State, Story};
 
 const POLL: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(16);
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The agent's own verdict, with its cause, should come before the time-out.
 const MARGIN: Duration = Duration::from_secs(10);
@@ -34,8 +36,13 @@ pub async fn follow(
     };
     let (started, mut narrator, mut first_seen) = (Instant::now(), Narrator::default(), None);
     let mut limit = timeout.map_or(BOOT_TIMEOUT, |it| it.0);
+    let mut back_off = POLL;
     loop {
         let seen = look(channel).await;
+        let holds_others_up = channel.is_shared() && matches!(seen, Err(Obstacle::Silent));
+        back_off = if holds_others_up { (back_off * 2).min(LONGEST_BACK_OFF) } else { POLL };
+        // Watches that began together must not ask together.
+        let pause = back_off.mul_f64(1.0 - fastrand::f64() / 2.0).max(POLL);
         match &seen {
             Ok(Document { snapshot, .. }) => {
                 if let Some((exit, preface)) = verdict(snapshot, until) {
@@ -60,7 +67,7 @@ pub async fn follow(
         if out.is_closed() {
             return Exit::InProgress;
         }
-        let Some(left) = limit.checked_sub(started.elapsed()) else {
+        let Some(left) = limit.checked_sub(started.elapsed()).filter(|it| !it.is_zero()) else {
             let exit = seen.as_ref().map_or_else(Obstacle::exit, |it| it.snapshot.state.into());
             return conclude(&seen, exit, &format!("timed out after {}; ", Span(limit)), out);
         };
@@ -68,7 +75,7 @@ pub async fn follow(
             biased;
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            () = tokio::time::sleep(POLL.min(left)) => continue,
+            () = tokio::time::sleep(pause.min(left)) => continue,
         }
         return conclude(&seen, Exit::Terminated, "ended by a signal before the verdict; ", out);
     }
@@ -115,6 +122,37 @@ impl Narrator {
     fn obstacle(&mut self, obstacle: &Obstacle, out: Output) {
         if self.obstacle.replace(discriminant(obstacle)) != Some(discriminant(obstacle)) {
             out.aside(&format!("no status: {}", printable(&obstacle.to_string(), 1000)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Silent {
+        is_shared: bool,
+        reads: u32,
+    }
+
+    #[async_trait::async_trait]
+    impl Channel for Silent {
+        async fn read(&mut self, _: &'static str, _: usize) -> Result<Vec<u8>, Obstacle> {
+            self.reads += 1;
+            Err(Obstacle::Silent)
+        }
+
+        fn is_shared(&self) -> bool {
+            self.is_shared
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_guest_is_asked_ever_less_often_where_that_holds_others_up() {
+        for (is_shared, expected) in [(false, 121..=122), (true, 9..=20)] {
+            let mut channel = Silent { is_shared, reads: 0 };
+            follow(&mut channel, None, Some(Span(Duration::from_secs(120))), Output::new("test", true)).await;
+            assert!(expected.contains(&channel.reads), "{} reads", channel.reads);
         }
     }
 }

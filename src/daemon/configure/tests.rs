@@ -40,3 +40,24 @@ async fn a_broken_drive_holds_up_the_join_until_the_name_is_known_too() {
     scratch.write(CONFIG, &format!("{CLUSTER}\nnode: {{name: worker-1}}"));
     assert!(configure(&scratch).await.is_ok());
 }
+
+#[tokio::test]
+async fn a_drive_that_cloud_init_ignores_is_read_and_the_cause_is_named() {
+    for (source, is_read) in [("DataSourceNone", true), ("DataSourceNoCloud [seed=/dev/sr0]", false)] {
+        let scratch = Scratch::new();
+        scratch.write(
+            USER_DATA,
+            &format!("#cloud-config\nhostname: own\nwrite_files: [{{path: {CONFIG}, content: {CLUSTER:?}}}]"),
+        );
+        let status = serde_json::json!({"v1": {"datasource": source, "init": {"finished": 1}}});
+        scratch.write("/run/cloud-init/status.json", &status.to_string());
+        scratch.write("/run/cloud-init/instance-data.json", "{}");
+        scratch.write("/var/lib/cloud/instance/cloud-config.txt", "#cloud-config\nhostname: installed");
+        let context = Context::for_daemon(&scratch.host, Layers::All).unwrap();
+        assert_eq!(
+            (context.configure().await.is_ok(), context.status.has_warnings("config")),
+            (is_read, is_read)
+        );
+        assert_eq!(crate::platform::names(&scratch.host.files)[0].name == "own", is_read);
+    }
+}

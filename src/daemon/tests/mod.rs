@@ -332,3 +332,55 @@ async fn a_missing_sandbox_image_is_a_warning_of_the_runtime_even_if_the_join_fa
         assert_eq!(Vec::from_iter(found), expected);
     }
 }
+
+#[tokio::test]
+async fn a_ready_node_does_not_vouch_for_a_unit_that_is_still_starting() {
+    let fixture = Fixture::new();
+    let _server = fixture.has_joined("worker-1", UUID, "True").await;
+    fixture.scratch.unit("kubelet.service", "activating", "enabled");
+    assert_eq!(fixture.outcome(Stage::Ready).await, Some(Outcome::Pending));
+}
+
+#[tokio::test]
+async fn a_pod_network_is_waited_for_unless_the_kubelet_says_why_it_will_not_come() {
+    let condition = json!({"type": "Ready", "status": "False", "message": "cni plugin not initialized"});
+    let node = json!({"status": {"nodeInfo": {"bootID": BOOT}, "conditions": [condition]}});
+    let pull = r#"E0101 00:00:00.000000 7 pod_workers.go:1] "Error syncing pod" err="ErrImagePull: failed to pull and unpack image a.test/cni:1""#;
+    for (seconds, journal, expected) in
+        [(70, "", None), (70, pull, Some(Code::ImagePullFailed)), (130, "", Some(Code::CniNotReady))]
+    {
+        let fixture = Fixture::new();
+        fixture.scratch.program("journalctl", &format!("echo '{journal}'"));
+        let _server = fixture.has_node("worker-1", node.clone()).await;
+        assert_eq!(fixture.run_to(Stage::Join).await, None);
+        fixture
+            .context
+            .unready_since
+            .set(Some(kernel::uptime().saturating_sub(Duration::from_secs(seconds))));
+        let Some(Outcome::Aborted(faults)) = fixture.outcome(Stage::Ready).await else {
+            assert_eq!(expected, None);
+            continue;
+        };
+        assert_eq!(Some(faults[0].code), expected);
+        assert!(
+            faults.last().unwrap().evidence.iter().any(|it| it.starts_with("/etc/cni/net.d is empty")),
+            "{faults:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_copy_that_kept_the_templates_uuid_is_known_by_its_macs() {
+    let fixture = Fixture::new();
+    let plug = |mac| {
+        for (name, text) in [("device", ""), ("addr_assign_type", "0"), ("address", mac)] {
+            fixture.scratch.write(&format!("/sys/class/net/eth0/{name}"), text);
+        }
+    };
+    plug("52:54:00:00:00:01");
+    let files = &fixture.scratch.host.files;
+    Seal { template: Some(crate::platform::identity(files)), ..Seal::default() }.store(files).unwrap();
+    assert_eq!(fixture.outcome(Stage::Config).await, Some(Outcome::Idle));
+    plug("52:54:00:00:00:02");
+    assert_eq!(fixture.outcome(Stage::Config).await, None);
+}

@@ -77,7 +77,7 @@ pub async fn probe(facts: &Facts) -> Result<ServerFacts, Fault> {
     if signature.is_none() {
         return Err(fault!(Code::ServerNotReady, "the token {id} is valid, but the cluster has not signed it yet")
             .evidence(unsigned)
-            .remedy("If this lasts, check that the controller manager runs, and that the token has the usage `signing`").command("kubeadm token list"));
+            .remedy("If this lasts, check that the controller manager runs, and that the token has the usage `signing`").see("kubeadm token list"));
     }
 
     let client =
@@ -197,7 +197,7 @@ impl Session<'_> {
                     .remedy(
                         "Route to that address, or set a controlPlaneEndpoint that nodes can reach, here too",
                     )
-                    .command("kubectl -n kube-public edit configmap cluster-info"));
+                    .see("kubectl -n kube-public edit configmap cluster-info"));
             }
         };
         let cluster = match cluster {

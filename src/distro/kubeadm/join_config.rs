@@ -44,7 +44,11 @@ pub async fn document(facts: &Facts, kubeadm: &Version) -> Result<Value, Fault> 
         "nodeRegistration": {"name": facts.node_name, "kubeletExtraArgs": flags},
     });
     overlay(&mut document, &checked);
-    if facts.overrides()["kubelet"]["failCgroupV1"] == false {
+    // From 1.35 on, the preflight refuses cgroup v1 whatever the kubelet is told.
+    let is_refused = kubeadm.minor >= 35 && !facts.files.exists("/sys/fs/cgroup/cgroup.controllers");
+    if facts.overrides()["kubelet"]["failCgroupV1"] == false
+        || (is_refused && facts.kubelet_setting("failCgroupV1").await == Some(false.into()))
+    {
         let ignored = &mut document["nodeRegistration"]["ignorePreflightErrors"];
         let given = ignored.as_array().cloned().unwrap_or_default();
         // kubeadm refuses `all` beside any other.
@@ -55,7 +59,7 @@ pub async fn document(facts: &Facts, kubeadm: &Version) -> Result<Value, Fault> 
 }
 
 /// `kubeletExtraArgs` in either version's shape, so that one config serves both.
-fn given_flags(given: &Value) -> Vec<(String, String)> {
+pub fn given_flags(given: &Value) -> Vec<(String, String)> {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     match given {
         Value::Object(flags) => flags.iter().map(|(name, value)| (name.clone(), text(value))).collect(),
@@ -121,5 +125,17 @@ node: {ip: 192.0.2.0/24, labels: {zone: a}, taints: 'gpu:NoSchedule', cloud_prov
         let document = written_for("1.31.0-rc.1").await;
         assert_eq!(document["apiVersion"], "kubeadm.k8s.io/v1beta4");
         assert_eq!(document["nodeRegistration"]["kubeletExtraArgs"][0], json!({"name": "v", "value": "2"}));
+    }
+
+    #[tokio::test]
+    async fn cgroup_v1_that_the_kubelet_allows_is_allowed_in_the_preflight_too() {
+        let scratch = Scratch::new();
+        let facts = scratch.facts(Distribution::Kubeadm, "node: {kubelet: {failCgroupV1: false}}");
+        let ignored = async || {
+            document(&facts, &Version::new(1, 35, 0)).await.unwrap()["nodeRegistration"]["ignorePreflightErrors"].take()
+        };
+        assert_eq!(ignored().await, json!(["SystemVerification"]));
+        scratch.write("/sys/fs/cgroup/cgroup.controllers", "cpu");
+        assert_eq!(ignored().await, Value::Null);
     }
 }

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod join_config;
+mod kubelet;
 #[cfg(test)]
 mod tests;
 
@@ -11,14 +12,15 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 pub use discovery::split_token;
+pub use kubelet::environment_files;
 
 use super::{Distro, Features, Layout, ServerFacts};
-use crate::changes::{Applier, FileChange, Reader};
+use crate::changes::{Applier, Change, FileChange, Origin, Reader};
 use crate::config::Settings;
 use crate::facts::{Facts, connection_fault, credentials, from_lines, unit_trouble};
 use crate::faults::{Code, Fault};
 use crate::host::programs::Program;
-use crate::host::systemd::Verb;
+use crate::host::systemd::{UNIT_TIMEOUT, Verb};
 use crate::host::{FileView, Files, HostError, PRIVATE, PUBLIC};
 use crate::lifecycle::Outcome;
 use crate::lifecycle::naming::Holder;
@@ -53,6 +55,7 @@ impl Distro for Kubeadm {
             config_dir: "/etc/kubernetes",
             embeds_runtime: false,
             embeds_pod_network: false,
+            pod_network_grace: Duration::from_secs(120),
             prepares_kernel: false,
             picks_resolver: false,
             has_node_password: false,
@@ -72,6 +75,7 @@ impl Distro for Kubeadm {
             node_files: Vec::new(),
             data_dir: "/var/lib/containerd".to_owned(),
             ports: vec![10248, 10250, 10256],
+            logs: Vec::new(),
         }
     }
 
@@ -91,6 +95,10 @@ impl Distro for Kubeadm {
             true => serde_yaml::from_str(&facts.files.peek(KUBELET_CONFIG)?).ok(),
             false => facts.server().await.ok()?.kubelet.clone(),
         }
+    }
+
+    fn kubelet_drop_ins(&self, facts: &Facts) -> Value {
+        kubelet::drop_ins(facts)
     }
 
     async fn probe(&self, facts: &Facts) -> Result<ServerFacts, Fault> {
@@ -115,15 +123,16 @@ impl Distro for Kubeadm {
         Ok(files.map(|file| file.read_by(Reader::Unit(KUBELET.to_owned()))).into())
     }
 
-    async fn install(&self, facts: &Facts, _: &Applier) -> Result<(), Outcome> {
+    async fn install(&self, facts: &Facts, applier: &Applier) -> Result<(), Outcome> {
         if facts.program("kubelet").is_none() || facts.unit(KUBELET).await?.is_loaded {
-            return Ok(());
+            let condition = Vec::from_iter(kubelet::condition(&facts.files).map(Change::from));
+            return Ok(applier.apply(&Origin::step("install", "install"), condition).await?);
         }
         Err(Fault::new(Code::BinaryMissing, "the kubelet has no systemd unit, or it is masked")
             .remedy(
                 "Install the kubelet and kubeadm packages, which bring the unit and its drop-in. Check with",
             )
-            .command("systemctl cat kubelet")
+            .see("systemctl cat kubelet")
             .into())
     }
 
@@ -159,7 +168,7 @@ impl Distro for Kubeadm {
         }
         // Until kubeadm has run, the kubelet restarts for want of its config. Stopped, it makes
         // every later crash a real one.
-        systemd.complete(Verb::Stop, KUBELET, Duration::from_secs(100)).await?;
+        systemd.complete(Verb::Stop, KUBELET, UNIT_TIMEOUT).await?;
         systemd.ask(Verb::ResetFailed, KUBELET).await?;
         if credentials::is_registered(facts).await {
             return Ok(systemd.ask(Verb::Start, KUBELET).await?);
@@ -172,6 +181,11 @@ impl Distro for Kubeadm {
         }
         if facts.lifecycle.has_started() {
             set_attempt_aside(facts, applier).await?;
+            // One that systemd upholds has started again with those files.
+            if kubelet::condition(files).is_some() {
+                systemd.complete(Verb::Stop, KUBELET, UNIT_TIMEOUT).await?;
+                systemd.ask(Verb::ResetFailed, KUBELET).await?;
+            }
         }
         // A join that is cut short from here on may still register, and then with the files as they are now.
         applier.host.files.remove(&notes::restart(KUBELET))?;

@@ -2,17 +2,16 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{PASSWORD_DIR, Rancher};
+use super::{PASSWORD_DIR, Rancher, kubelet_config};
 use crate::changes::{FileChange, Reader};
 use crate::config::Distribution;
 use crate::facts::Facts;
 use crate::faults::{Code, Fault, fault};
-use crate::host::{FileView, PRIVATE, PUBLIC};
+use crate::host::{FileView, PRIVATE, PUBLIC, unit_files};
 
 pub const DROP_IN: &str = "config.yaml.d/50-joinagent.yaml";
 /// A plain key would discard the user's items.
 const APPENDED: [&str; 3] = ["node-label", "node-taint", "kubelet-arg"];
-const FIRST_WITH_KUBELET_DROP_INS: (u64, u64) = (1, 32);
 
 fn items(value: &Value) -> Vec<Value> {
     match value {
@@ -54,8 +53,10 @@ pub fn effective(
     }
     extra.inspect(|extra| merge(&mut config, extra));
     // The installer bakes flags into the unit, where they beat every file.
-    let unit = files.peek(&format!("/etc/systemd/system/{}-agent.service", rancher.0)).unwrap_or_default();
-    if unit.contains("--with-node-id") {
+    if unit_files::words(files, &rancher.unit(files), "ExecStart")
+        .iter()
+        .any(|it| it.starts_with("--with-node-id"))
+    {
         config.insert("with-node-id".to_owned(), true.into());
     }
     Ok(Value::Object(config))
@@ -67,7 +68,7 @@ pub fn read_yaml(files: &FileView, path: &str) -> Result<Map<String, Value>, Fau
     let invalid = |place: String, what: &str| {
         fault!(Code::AgentConfigInvalid, "{place}: {what}")
             .remedy("Correct the file; the join then goes on by itself")
-            .command(format!("vi {path}"))
+            .see(format!("vi {path}"))
     };
     match serde_yaml::from_str(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Object(keys)) => Ok(keys),
@@ -83,24 +84,23 @@ pub fn read_yaml(files: &FileView, path: &str) -> Result<Map<String, Value>, Fau
 /// What a node that was set up by hand is configured to join.
 pub fn as_settings(rancher: Rancher, files: &FileView) -> Value {
     let (program, config) = (rancher.0, effective(rancher, files, None).unwrap_or_default());
+    let unit = rancher.unit(files);
+    let name = unit.trim_end_matches(".service");
     let environment_files = [
-        format!("/etc/systemd/system/{program}-agent.service.env"),
-        format!("/usr/local/lib/systemd/system/{program}-agent.env"),
-        format!("/etc/sysconfig/{program}-agent"),
-        format!("/etc/default/{program}-agent"),
+        format!("/etc/systemd/system/{unit}.env"),
+        format!("/usr/local/lib/systemd/system/{name}.env"),
+        format!("/etc/sysconfig/{name}"),
+        format!("/etc/default/{name}"),
     ];
     let words = |path: &String| {
         let text = files.read(path).ok().flatten().unwrap_or_default().replace("\\\n", " ");
         text.lines().filter_map(shlex::split).flatten().collect::<Vec<_>>()
     };
     let variables: Vec<String> = environment_files.iter().flat_map(words).collect();
-    let flags = words(&format!("/etc/systemd/system/{program}-agent.service"));
+    let flags = unit_files::words(files, &unit, "ExecStart");
     let lookup = |key: &str, variable: &str| {
-        let (flag, assignment) =
-            (format!("--{key}"), format!("{}_{variable}=", program.to_string().to_uppercase()));
-        let from_unit = flags.iter().zip(flags.iter().skip(1)).find_map(|(word, next)| {
-            if *word == flag { Some(next.as_str()) } else { word.strip_prefix(&flag)?.strip_prefix('=') }
-        });
+        let assignment = format!("{}_{variable}=", program.to_string().to_uppercase());
+        let from_unit = unit_files::flag(&flags, &format!("--{key}"));
         let from_environment = || variables.iter().find_map(|word| word.strip_prefix(&assignment));
         from_unit.or(config[key].as_str()).or_else(from_environment).map(str::to_owned)
     };
@@ -124,9 +124,18 @@ pub async fn files(rancher: Rancher, facts: &Facts) -> Result<Vec<FileChange>, F
     }
     let mut kubelet_args: Vec<String> =
         facts.cloud_flags()?.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    let (kubelet_config, argument) = kubelet_config(rancher, facts).await?.unzip();
+    let (kubelet_config, arguments) = kubelet_config::file_and_arguments(rancher, facts).await?.unzip();
     let mut files = Vec::from_iter(kubelet_config);
-    kubelet_args.extend(argument.flatten());
+    kubelet_args.extend(arguments.into_iter().flatten());
+    if !facts.agent_setting("data-dir").is_null() {
+        // Before August 2024, the launcher looks for it in the drop-ins only if this file exists.
+        let path = format!("{}/config.yaml", rancher.config_dir());
+        let content = facts
+            .files
+            .read_bytes(&path)?
+            .unwrap_or_else(|| b"# Written by joinagent. Its settings are in config.yaml.d.\n".into());
+        files.push(FileChange::new(path, content, PRIVATE));
+    }
     let taints = facts.settings.node.taints.iter().map(ToString::to_string).collect();
     for (key, ours) in
         APPENDED.into_iter().zip([facts.labels(), taints, kubelet_args]).filter(|(_, ours)| !ours.is_empty())
@@ -191,27 +200,7 @@ pub fn refuse_overrides(rancher: Rancher, facts: &Facts) -> Result<(), Fault> {
         "`{key}` is set to another value in a later drop-in or in the unit's command line"
     )
     .remedy("Remove it there. Find it with")
-    .command(format!("grep -r {key} {} /etc/systemd/system/{}", rancher.config_dir(), facts.layout.unit)))
-}
-
-/// The file, and the kubelet argument that older versions need to find it.
-async fn kubelet_config(
-    rancher: Rancher,
-    facts: &Facts,
-) -> Result<Option<(FileChange, Option<String>)>, Fault> {
-    let drop_in = format!("{}/agent/etc/kubelet.conf.d/50-joinagent.conf", facts.layout.data_dir);
-    let mut config = facts.own_kubelet_config();
-    if config == json!({}) {
-        return Ok(None);
-    }
-    (config["apiVersion"], config["kind"]) =
-        ("kubelet.config.k8s.io/v1beta1".into(), "KubeletConfiguration".into());
-    let version = facts.version_of(&rancher.0.to_string()).await?;
-    let takes_drop_ins = (version.major, version.minor) >= FIRST_WITH_KUBELET_DROP_INS;
-    let path =
-        if takes_drop_ins { drop_in } else { format!("{}/joinagent-kubelet.json", rancher.config_dir()) };
-    let argument = (!takes_drop_ins).then(|| format!("config={path}"));
-    Ok(Some((FileChange::new(path, format!("{config:#}\n"), PUBLIC), argument)))
+    .see(format!("grep -r {key} {} /etc/systemd/system/{}", rancher.config_dir(), facts.layout.unit)))
 }
 
 #[cfg(test)]

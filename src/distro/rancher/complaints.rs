@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::facts::Facts;
+use crate::facts::{Facts, is_retried, unit_trouble};
 use crate::faults::logs::{self, Diagnosis};
 use crate::faults::{Code, Fault, fault};
 use crate::host::{HostError, journal};
@@ -13,8 +13,6 @@ pub const LISTENING_PERIOD: Duration = Duration::from_secs(13);
 /// The probe has just ruled these out, and the agent may not have tried again yet.
 const SETTLED_BY_PROBE: [Code; 3] = [Code::ServerUnreachable, Code::ServerNotReady, Code::DnsUnresolved];
 
-/// The agent goes on after these: with its token in place of a certificate, and with the next registry endpoint.
-const RETRIED: [&str; 2] = ["Node authorization rejected", "Failed to get image from endpoint"];
 /// Any error of the agent's set-up is repeated after this, at the level `info`.
 const WAITING: &str = "Waiting to retrieve agent configuration; server is not ready: ";
 
@@ -25,12 +23,16 @@ pub async fn listen(facts: &Facts, since: SystemTime) -> Result<Outcome, HostErr
     let known = async {
         loop {
             let line = follower.next_line().await;
-            if !RETRIED.iter().any(|it| line.contains(it)) {
+            if !is_retried(&line) {
                 diagnosis.feed(&line);
             }
             last_error.feed(&line);
             let mut faults = diagnosis.faults();
-            faults.retain(|fault| !SETTLED_BY_PROBE.contains(&fault.code));
+            // RKE2 starts its kubelet again and again, and only the kubelet's own log says why it dies.
+            if faults.is_empty() && facts.layout.logs.iter().any(|(_, death)| line.contains(death)) {
+                faults = unit_trouble(facts, &facts.layout.unit, since - LISTENING_PERIOD).await;
+            }
+            faults.retain(|fault| fault.code != Code::Unknown && !SETTLED_BY_PROBE.contains(&fault.code));
             if !faults.is_empty() {
                 return faults;
             }
@@ -61,7 +63,7 @@ impl LastError {
         let fault = fault!(Code::Unknown, "{unit} repeats an error, and has not registered the node")
             .evidence(self.message)
             .remedy("Read its log")
-            .command(format!("journalctl -b -u {unit}"));
+            .see(format!("journalctl -b -u {unit}"));
         self.is_repeated.then(|| fault.retryable(true))
     }
 }

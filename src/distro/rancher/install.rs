@@ -24,7 +24,12 @@ pub async fn install(facts: &Facts, applier: &Applier) -> Result<(), Outcome> {
         (Some(program), _) => program,
         (None, Some(wanted)) => {
             let release = release(facts, wanted).await?;
-            let dir = facts.settings.install.bin_dir.as_ref().map_or(programs::bin_dir(files), |dir| &dir.0);
+            let dir = match (&facts.settings.install.bin_dir, programs::bin_dir(files)) {
+                (Some(dir), _) => &dir.0,
+                // Its uninstaller and its SELinux policy know no other.
+                (None, "/opt/bin") if facts.distribution == Distribution::Rke2 => "/opt/rke2/bin",
+                (None, usual) => usual,
+            };
             if !applier.is_dry() {
                 download(facts, applier, &release, dir).await?;
             }
@@ -35,7 +40,7 @@ pub async fn install(facts: &Facts, applier: &Applier) -> Result<(), Outcome> {
         (None, None) => {
             return Err(fault!(Code::BinaryMissing, "{name} is not installed")
                 .remedy("Add it to the template, or have it installed")
-                .command("echo 'install: {version: server}' > /etc/joinagent/config.d/install.yaml")
+                .command("echo 'install: {version: server}' > /etc/joinagent/config.d/zz-install.yaml")
                 .into());
         }
     };
@@ -63,7 +68,7 @@ async fn release(facts: &Facts, wanted: &ReleaseName) -> Result<String, Fault> {
             "install.version is `server`, but the server does not tell its version",
         )
         .remedy("Set install.version to the release that the servers run. See")
-        .command("kubectl get nodes")
+        .see("kubectl get nodes")
     })
 }
 

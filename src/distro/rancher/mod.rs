@@ -3,6 +3,7 @@
 mod agent_config;
 mod complaints;
 mod install;
+mod kubelet_config;
 mod probe;
 #[cfg(test)]
 mod tests;
@@ -20,8 +21,8 @@ use crate::changes::{Applier, FileChange};
 use crate::config::{Distribution, Server, Settings};
 use crate::facts::{Facts, credentials, unit_trouble};
 use crate::faults::{Fault, Secret};
-use crate::host::systemd::Verb;
-use crate::host::{FileView, HostError};
+use crate::host::systemd::{UNIT_TIMEOUT, Verb};
+use crate::host::{FileView, HostError, unit_files};
 use crate::lifecycle::Outcome;
 use crate::state::notes;
 
@@ -40,6 +41,21 @@ impl Rancher {
         format!("/etc/rancher/{}", self.0)
     }
 
+    /// k3s's installer names it `k3s-NAME.service` when it is given `INSTALL_K3S_NAME`.
+    fn unit(self, files: &FileView) -> String {
+        let (dir, usual) = ("/etc/systemd/system", format!("{}-agent.service", self.0));
+        let runs_the_agent = |unit: &String| {
+            let words = unit_files::words(files, unit, "ExecStart");
+            words.first().is_some_and(|it| it.ends_with(&format!("/{}", self.0)))
+                && words.iter().any(|it| it == "agent")
+        };
+        let is_enabled = |unit: &String| files.has_entry(&format!("{dir}/multi-user.target.wants/{unit}"));
+        let names = files.list(dir).into_iter().filter_map(|path| Some(path.rsplit_once('/')?.1.to_owned()));
+        let named =
+            names.filter(|it| it.starts_with("k3s-") && it.ends_with(".service")).filter(runs_the_agent);
+        named.max_by_key(|it| (is_enabled(it), *it == usual)).unwrap_or(usual)
+    }
+
     /// It stays after the join: without its token file the agent does not start.
     fn token_path(self) -> String {
         format!("{}/joinagent-token", self.config_dir())
@@ -55,6 +71,8 @@ impl Distro for Rancher {
             config_dir: "/etc/rancher",
             embeds_runtime: true,
             embeds_pod_network: true,
+            // RKE2's is an add-on with large images.
+            pod_network_grace: Duration::from_secs(if self.0 == Distribution::K3s { 120 } else { 300 }),
             prepares_kernel: true,
             picks_resolver: true,
             has_node_password: true,
@@ -73,10 +91,16 @@ impl Distro for Rancher {
             .list(&format!("{agent}/etc"))
             .into_iter()
             .filter(|path| path.ends_with("load-balancer.json"));
-        let mut ports = vec![6444, 10010, 10248, 10250, 10256];
-        ports.extend((self.0 == Distribution::Rke2).then_some(6443));
+        let balancer = config["lb-server-port"].to_string().trim_matches('"').parse().unwrap_or(6444u16);
+        let mut ports = vec![balancer, 10010, 10248, 10250, 10256];
+        let mut logs = vec![(format!("{agent}/containerd/containerd.log"), "containerd exited")];
+        if self.0 == Distribution::Rke2 {
+            ports.push(balancer.saturating_sub(1));
+            logs.push((format!("{agent}/logs/kubelet.log"), "Kubelet exited"));
+        }
         Layout {
-            unit: format!("{}-agent.service", self.0),
+            logs,
+            unit: self.unit(files),
             kubeconfig: format!("{agent}/kubelet.kubeconfig"),
             join_files: files.list(&agent).into_iter().filter(is_credential).chain(balancers).collect(),
             obstacles: vec![format!("{agent}/client-kubelet.crt")],
@@ -104,6 +128,14 @@ impl Distro for Rancher {
         Some(
             json!({"failSwapOn": false, "protectKernelDefaults": is_hardened, "resolvConf": facts.agent_setting("resolv-conf")}),
         )
+    }
+
+    /// k3s writes flannel's CNI file, which makes the Node Ready, before it runs flannel.
+    fn has_started_pod_network(&self, facts: &Facts) -> Option<bool> {
+        let (files, etc) = (&facts.files, format!("{}/agent/etc", facts.layout.data_dir));
+        let is_in_use = files.exists(&format!("{etc}/cni/net.d/10-flannel.conflist"))
+            && files.peek(&format!("{etc}/containerd/config.toml"))?.contains("agent/etc/cni/net.d");
+        is_in_use.then(|| files.exists("/run/flannel/subnet.env"))
     }
 
     async fn probe(&self, facts: &Facts) -> Result<ServerFacts, Fault> {
@@ -145,7 +177,7 @@ impl Distro for Rancher {
         let mut since = SystemTime::now() - LOOK_BACK;
         if notes::awaits_restart(files, unit) || systemd.unit(unit).await?.is_stopped() {
             // Stopped first, so that the old process's complaints are not taken for the new one's.
-            systemd.complete(Verb::Stop, unit, Duration::from_secs(100)).await?;
+            systemd.complete(Verb::Stop, unit, UNIT_TIMEOUT).await?;
             remove_empty_credentials(facts, applier).await?;
             since = SystemTime::now();
             systemd.ask(Verb::Start, unit).await?;

@@ -81,7 +81,7 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
             endpoint.authority()
         )
         .remedy("Correct cluster.server or cluster.distribution, then")
-        .command("joinagent config check")),
+        .see("joinagent config check")),
         None => Ok(told),
     }
 }

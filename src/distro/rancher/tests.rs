@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::changes::Applier;
+use crate::checks::testing::check;
 use crate::config::Distribution;
 use crate::distro::ServerFacts;
 
@@ -206,4 +207,61 @@ async fn only_credentials_that_a_power_cut_left_empty_are_removed() {
         scratch.host.files.list("/var/lib/rancher/k3s/agent"),
         ["client-kubelet.key", "other"].map(path)
     );
+}
+
+#[tokio::test]
+async fn kubelet_fields_that_the_agents_own_flags_would_beat_are_passed_as_flags() {
+    let config = "cluster: {server: a}\nnode: {kubelet: {maxPods: 9, readOnlyPort: 1, clusterDNS: [a, b], evictionHard: {memory.available: 1Gi, nodefs.available: 9%}}}";
+    let old = [
+        "config=/etc/rancher/k3s/joinagent-kubelet.json",
+        "cluster-dns=a,b",
+        "eviction-hard=memory.available<1Gi,nodefs.available<9%",
+        "read-only-port=1",
+    ];
+    for (version, expected) in [("v1.31.5", &old[..]), ("v1.32.0", &old[3..])] {
+        let scratch = Scratch::new();
+        scratch.program("k3s", &format!("echo k3s version {version}+k3s1"));
+        check("node configuration", &scratch.facts(Distribution::K3s, config)).await;
+        let written =
+            super::read_yaml(&scratch.host.files, "/etc/rancher/k3s/config.yaml.d/50-joinagent.yaml")
+                .unwrap();
+        assert_eq!(written["kubelet-arg+"], json!(expected));
+    }
+}
+
+#[tokio::test]
+async fn a_moved_data_directory_comes_with_a_config_yaml_once() {
+    let (scratch, path) = (Scratch::new(), "/etc/rancher/k3s/config.yaml");
+    let facts = scratch.facts(Distribution::K3s, "cluster: {server: a, extra_config: {data-dir: /srv}}");
+    check("node configuration", &facts).await;
+    assert!(scratch.host.files.exists(path) && check("node configuration", &facts).await.setup.is_empty());
+    scratch.write(path, "debug: true\n");
+    check("node configuration", &facts).await;
+    assert_eq!(scratch.read(path), "debug: true\n");
+}
+
+#[test]
+fn the_layout_follows_the_installers_unit_name_and_the_balancers_port() {
+    let scratch = Scratch::new();
+    let layout =
+        |distribution| scratch.facts(distribution, "cluster: {extra_config: {lb-server-port: 7001}}").layout;
+    let units = [
+        ("k3s-backup.service", "/usr/bin/rsync agent"),
+        ("k3s-main.service", "/usr/local/bin/k3s server"),
+        ("k3s-worker.service", "/usr/local/bin/k3s \\\n  agent \\\n"),
+    ];
+    units.iter().for_each(|(name, line)| {
+        scratch.write(&format!("/etc/systemd/system/{name}"), &format!("[Service]\nExecStart={line}"))
+    });
+    assert_eq!(layout(Distribution::K3s).unit, "k3s-worker.service");
+    assert_eq!(layout(Distribution::Rke2).ports, [7001, 10010, 10248, 10250, 10256, 7000]);
+}
+
+#[tokio::test]
+async fn under_a_read_only_usr_rke2_goes_where_its_own_installer_puts_it() {
+    let scratch = Scratch::new();
+    let facts = scratch.facts(Distribution::Rke2, "install: {version: v1.33.4+rke2r1}");
+    let dry = Applier::dry(&scratch.host);
+    facts.distro.install(&facts, &dry).await.unwrap();
+    assert_eq!(dry.planned()[0].target, "/opt/rke2/bin/rke2");
 }

@@ -1,5 +1,6 @@
 //! The join token of k3s and RKE2, and the CA hash in it.
 
+use crate::changes::digest;
 use crate::config::Distribution;
 use crate::distro::split_token;
 use crate::faults::{Code, Fault, Secret};
@@ -62,7 +63,7 @@ pub fn with_token_remedy(fault: Fault, program: Distribution) -> Fault {
 /// The hash of a `/cacerts` answer as k3s computes it, and the certificates that it vouches for.
 pub fn hash_bundle(body: &[u8]) -> (String, Vec<Certificate>) {
     let mut rest = kube::certificates(body);
-    let whole_body = (hex::encode(ring::digest::digest(&ring::digest::SHA256, body)), rest.clone());
+    let whole_body = (digest(body), rest.clone());
     if rest.len() < 2 {
         return whole_body;
     }

@@ -70,12 +70,15 @@ pub fn fault<'a>(code: Code, lines: impl Iterator<Item = &'a String>, names: &Na
         Some(detail) => mask_secrets(&format!("{} ({detail})", entry.title)),
         None => entry.title.to_owned(),
     };
-    let fill = |command: &&str| match placeholder.zip(detail.as_deref()) {
-        Some((placeholder, value)) => command.replace(placeholder, value),
-        None => (*command).to_owned(),
+    let fill = |text: &str| {
+        placeholder
+            .zip(detail.as_deref())
+            .map_or_else(|| text.to_owned(), |(blank, value)| text.replace(blank, value))
     };
-    let fault = Fault::new(code, summary).evidence_lines(evidence).remedy(entry.remedy);
-    entry.commands.iter().map(fill).fold(fault, Fault::command)
+    Fault::new(code, summary)
+        .evidence_lines(evidence)
+        .remedy(fill(entry.remedy))
+        .commands(entry.commands.iter().copied().map(fill))
 }
 
 fn shorten(text: String) -> String {
