@@ -14,6 +14,9 @@ suggestive, the code appears as a warning and the join is tried. [Repairs](repai
 
 \"In a VM\" names the [lab scenarios](lab.md) that cause the fault for real and see the agent name or repair it. \"On files or
 sockets\" names the modules whose tests, in `cargo test`, cause it on a scratch root or against a server on loopback.
+
+A remedy's `commands` in the status are lines that cure the fault as they stand; a line that only looks, or has a blank to
+fill in, is in its prose. \"Commands proven\" names the scenarios that run those lines as printed and see the fault end.
 ";
 /// Tests elsewhere use codes only as samples.
 const OBSERVERS: [&str; 4] = ["src/checks", "src/distro", "src/facts", "src/daemon"];
@@ -29,14 +32,32 @@ fn files_below(path: PathBuf) -> Vec<PathBuf> {
     files
 }
 
-fn scenarios_of(code: Code) -> Vec<String> {
-    let asserts_it = |path: &PathBuf| {
-        !path.ends_with("mod.rs") && fs::read_to_string(path).unwrap().contains(&format!("\"{code}\""))
+fn scenarios_with(has_it: impl Fn(&str) -> bool) -> Vec<String> {
+    let name = |path: PathBuf| {
+        let stem = path.file_stem().unwrap().to_string_lossy().replace('_', "-");
+        if path.parent().unwrap().ends_with("profiles") {
+            format!("`PROFILE-{stem}`")
+        } else {
+            format!("`{stem}`")
+        }
     };
-    let scenarios = files_below(repository().join("vm-tests/src/scenarios")).into_iter().filter(asserts_it);
+    let scenarios = files_below(repository().join("vm-tests/src/scenarios")).into_iter();
     scenarios
-        .map(|path| format!("`{}`", path.file_stem().unwrap().to_string_lossy().replace('_', "-")))
+        .filter(|path| !path.ends_with("mod.rs") && has_it(&fs::read_to_string(path).unwrap()))
+        .map(name)
         .collect()
+}
+
+fn scenarios_of(code: Code) -> Vec<String> {
+    scenarios_with(|text| text.contains(&format!("\"{code}\"")))
+}
+
+/// Those that call `Lab::follow_remedy` or `Tour::remedy` for it.
+fn proofs_of(code: Code) -> Vec<String> {
+    let names_it = |call: &str| {
+        call.split(',').take(2).any(|argument| argument.trim_start().starts_with(&format!("\"{code}\"")))
+    };
+    scenarios_with(|text| text.split("remedy(").skip(1).any(names_it))
 }
 
 fn tests_of(code: Code) -> Vec<String> {
@@ -73,8 +94,11 @@ fn section(code: Code) -> String {
         .collect();
     assert!(!tested.is_empty(), "no test causes {code}");
     let outlook = if entry.retryable { "Waiting can help." } else { "Waiting does not help." };
+    let proofs = proofs_of(code).join(", ");
+    let proven =
+        if proofs.is_empty() { String::new() } else { format!("- **Commands proven** by {proofs}.\n") };
     format!(
-        "\n### {code}\n\n{}. {outlook}\n\n- **Remedy:** {remedy}\n{repair}- **Tested** {}.\n",
+        "\n### {code}\n\n{}. {outlook}\n\n- **Remedy:** {remedy}\n{proven}{repair}- **Tested** {}.\n",
         entry.title,
         tested.join("; ")
     )
@@ -83,8 +107,11 @@ fn section(code: Code) -> String {
 #[test]
 fn the_manual_is_up_to_date() {
     let in_a_vm = Code::ALL.iter().filter(|code| !scenarios_of(**code).is_empty()).count();
-    let mut manual =
-        format!("{INTRODUCTION}Of the {} codes, {in_a_vm} are caused in a VM.\n", Code::ALL.len());
+    let proven = Code::ALL.iter().filter(|code| !proofs_of(**code).is_empty()).count();
+    let mut manual = format!(
+        "{INTRODUCTION}Of the {} codes, {in_a_vm} are caused in a VM, and {proven} have proven commands.\n",
+        Code::ALL.len()
+    );
     for stage in Stage::ALL {
         let sections: String =
             Code::ALL.iter().filter(|code| code.entry().stage == stage).map(|code| section(*code)).collect();
@@ -98,4 +125,38 @@ fn the_manual_is_up_to_date() {
         fs::read_to_string(path).unwrap() == manual,
         "docs/faults.md is out of date; run: UPDATE_DOCS=1 cargo test"
     );
+}
+
+#[test]
+fn no_command_only_looks() {
+    for code in Code::ALL {
+        let looks = [
+            "journalctl",
+            "ip -brief",
+            "df ",
+            "findmnt",
+            "cat ",
+            "ls ",
+            "curl ",
+            "kubectl get",
+            "joinagent config",
+        ];
+        let commands = code.entry().commands;
+        assert!(
+            !commands.iter().any(|it| looks.iter().any(|start| it.starts_with(start))),
+            "{code}: {commands:?}"
+        );
+    }
+}
+
+#[test]
+fn commands_for_a_fault_that_a_scenario_causes_are_run_by_one() {
+    let lacks_proof = |code: &&Code| {
+        let entry = code.entry();
+        entry.repair != RepairPolicy::Default
+            && !entry.commands.is_empty()
+            && !scenarios_of(**code).is_empty()
+            && proofs_of(**code).is_empty()
+    };
+    assert_eq!(Vec::from_iter(Code::ALL.iter().filter(lacks_proof)), [&Code::Unknown; 0]);
 }

@@ -3,12 +3,10 @@
 use std::rc::Rc;
 
 use crate::status::{Fault, Status};
-use crate::{Lab, Result, Vm, VmSpec, ensure};
+use crate::{Lab, Result, Vm, VmSpec, ensure, fail, wait};
 
 const GATE: &str = "hooks: {before_join: [{name: gate, run: test -e /run/open}]}\n";
 const DROP_IN: &str = "/etc/joinagent/config.d/50-tour.yaml";
-
-type Find = for<'a> fn(&'a Status, &str) -> Option<&'a Fault>;
 
 pub struct Tour<'lab> {
     pub vm: Rc<Vm>,
@@ -41,13 +39,18 @@ impl<'lab> Tour<'lab> {
         format!("cat >{DROP_IN} <<'END'\n{yaml}\nEND")
     }
 
-    /// `cause` leads to this fault, which mentions `text`, and `cure` ends it.
+    /// `cause` leads to this fault, which mentions `text` and has no commands. `cure` does what its remedy says.
     pub fn fault(&self, code: &str, text: &str, cause: &str, cure: &str) -> Result {
-        self.finding(code, text, cause, cure, Status::fault)
+        let fault = self.provoke(code, text, cause)?;
+        ensure!(fault.commands.is_empty(), "its commands are to be run: {fault:#?}");
+        self.cure(code, cure)
     }
 
-    pub fn warning(&self, code: &str, text: &str, cause: &str, cure: &str) -> Result {
-        self.finding(code, text, cause, cure, Status::warning)
+    /// `cause` leads to this fault, and its own commands end it.
+    pub fn remedy(&self, code: &str, text: &str, cause: &str) -> Result {
+        self.provoke(code, text, cause)?;
+        self.lab.follow_remedy(&self.vm, code)?;
+        self.wait_for_end_of(code)
     }
 
     /// This configuration leads to this fault.
@@ -76,34 +79,32 @@ impl<'lab> Tour<'lab> {
         Ok(())
     }
 
-    /// With its repair off, `cause` leads to this fault, and the fault's own commands end it.
-    pub fn remedy(&self, code: &str, cause: &str) -> Result {
-        self.change(&format!("{}\n{cause}", Self::switching(code, false)))?;
-        let fault = self.vm.wait_for_fault(code)?;
-        ensure!(!fault.commands.is_empty(), "there is nothing to run: {fault:#?}");
-        self.change(&fault.commands.join("\n"))?;
-        self.wait_for_end_of(code, Status::fault)?;
-        self.change(&Self::switching(code, true))
-    }
-
     fn switch_off_and_on(&self, code: &str, text: &str, cause: &str) -> Result {
-        let cause = format!("{}\n{cause}", Self::switching(code, false));
-        self.finding(code, text, &cause, &Self::switching(code, true), Status::finding)
+        self.provoke(code, text, &format!("{}\n{cause}", Self::switching(code, false)))?;
+        self.cure(code, &Self::switching(code, true))
     }
 
-    fn finding(&self, code: &str, text: &str, cause: &str, cure: &str, find: Find) -> Result {
+    /// Waits until `cause` has led to this fault or warning, with `text` in it.
+    pub fn provoke(&self, code: &str, text: &str, cause: &str) -> Result<Fault> {
         self.change(cause)?;
+        let named = || Ok(self.vm.status()?.finding(code).cloned());
         let is_named =
-            |status: &Status| find(status, code).is_some_and(|it| it.mentions(text) && !it.remedy.is_empty());
-        let status = self.vm.wait_for_status(&format!("{code} with `{text}`"), is_named)?;
-        self.lab.note(&format!("{code}: {}", find(&status, code).map_or("", |it| &it.summary)));
-        self.change(cure)?;
-        self.wait_for_end_of(code, find)
+            |it: &Option<Fault>| it.as_ref().is_some_and(|it| it.mentions(text) && !it.remedy.is_empty());
+        let Some(fault) = wait::until(&format!("{code} with `{text}`"), named, is_named)? else {
+            fail!("{code} is gone")
+        };
+        self.lab.note(&format!("{code}: {}", fault.summary));
+        Ok(fault)
     }
 
-    fn wait_for_end_of(&self, code: &str, find: Find) -> Result {
+    pub fn cure(&self, code: &str, script: &str) -> Result {
+        self.change(script)?;
+        self.wait_for_end_of(code)
+    }
+
+    fn wait_for_end_of(&self, code: &str) -> Result {
         let is_cured =
-            |status: &Status| find(status, code).is_none() && status.fault("hook-failed").is_some();
+            |status: &Status| status.finding(code).is_none() && status.fault("hook-failed").is_some();
         self.vm.wait_for_status(&format!("the end of {code}"), is_cured).map(drop)
     }
 

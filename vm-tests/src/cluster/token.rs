@@ -15,7 +15,7 @@ pub struct Token {
 }
 
 impl Token {
-    fn from_join_command(line: &str) -> Option<Self> {
+    pub fn from_join_command(line: &str) -> Option<Self> {
         let after = |flag| line.split_whitespace().skip_while(move |&word| word != flag).nth(1);
         let (id, secret) = after("--token")?.split_once('.')?;
         Some(Self {

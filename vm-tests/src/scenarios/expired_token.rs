@@ -30,7 +30,7 @@ pub fn run(lab: &Lab) -> Result {
     ensure!(delay <= Duration::from_secs(5), "that is more than 5 s");
     ensure_eq!(lab.cluster.node_names()?, [""; 0]);
 
-    vm.write(CONFIG_FILE, lab.cluster.token()?.config())?;
+    vm.write(CONFIG_FILE, expired.config().replace(&expired.value(), &lab.follow_remedy(&vm, FAULT)?))?;
     let status = lab.wait_until_joined(&vm)?;
     ensure!(status.faults.is_empty(), "a fault outlived its cause: {:#?}", status.faults);
     Ok(())

@@ -33,7 +33,7 @@ pub fn run(lab: &Lab) -> Result {
     vm.run("test ! -e /etc/kubernetes/pki/ca.crt")?;
 
     vm.write(HOOK, "#!/bin/sh\necho mounted >/run/data\n")?;
-    vm.run("joinagent retry")?;
+    lab.follow_remedy(&vm, "hook-failed")?;
     lab.wait_until_joined(&vm)?;
     ensure_eq!(vm.read("/run/data")?, "mounted\n");
     let (code, said) = (vm.read("/run/doctor-exit")?, vm.read("/run/doctor-said")?);

@@ -51,7 +51,7 @@ hooks: {{prepare: [{{name: mount-data, run: ls /run/data}}]}}
     ensure_eq!(vm.read("/etc/containerd/config.toml")?, APPENDED_TO);
     ensure_eq!(lab.cluster.node_names()?, Vec::<String>::new());
 
-    vm.write(CONFIG_FILE, config + "repairs: {runtime-config-invalid: true}\n")?;
+    lab.follow_remedy(&vm, "runtime-config-invalid")?;
     let status = lab.wait_until_joined(&vm)?;
     ensure!(vm.resolves(SITE_NAME)?, "the fallback hides {SITE_NAME}, which only the site knows");
     let repairs = ["dns-unresolved", "hostname-drift", "runtime-config-invalid", "swap-enabled"];

@@ -31,6 +31,9 @@ pub fn run(lab: &Lab) -> Result {
     ensure!(later.state == "degraded" && later.fault("node-deleted").is_some(), "now it is {later:#?}");
     ensure_eq!(lab.cluster.node_names()?, [""; 0]);
 
+    lab.follow_remedy(&vm, "node-deleted")?;
+    lab.wait_until_joined(&vm)?;
+
     vm.run("systemctl stop joinagent")?;
     ensure_eq!(vm.exec("joinagent status")?.code, 4);
     Ok(())

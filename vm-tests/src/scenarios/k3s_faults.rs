@@ -16,7 +16,7 @@ pub fn run(lab: &Lab) -> Result {
         .file("/etc/systemd/system/nm-cloud-setup.service", CLOUD_SETUP);
     let tour = Tour::start(lab, clone)?;
 
-    tour.fault("exec-denied", "noexec", NOEXEC, "umount /var/lib/rancher")?;
+    tour.remedy("exec-denied", "noexec", NOEXEC)?;
     tour.repair("nm-cloud-setup-enabled", "nm-cloud-setup.service", "systemctl enable nm-cloud-setup")?;
     // Turning the switch off takes the repair back.
     for (on, state) in [(false, "enabled"), (true, "disabled")] {
@@ -27,17 +27,15 @@ pub fn run(lab: &Lab) -> Result {
     let registries = "/etc/rancher/k3s/registries.yaml";
     let tabs = format!("mkdir -p /etc/rancher/k3s; printf 'mirrors:\\n\\tdocker.io: {{}}\\n' >{registries}");
     tour.fault("agent-config-invalid", "registries.yaml:2", &tabs, &format!("rm {registries}"))?;
-    let token = |token: String| format!("cluster: {{token: '{token}'}}");
-    tour.misconfigured(
+    let token = |token: String| Tour::configuring(&format!("cluster: {{token: '{token}'}}"));
+    tour.provoke(
         "ca-mismatch",
         "no token was sent",
-        &token(format!("K10{}::server:{}", "ab".repeat(32), server.secret())),
+        &token(format!("K10{}::node:{}", "ab".repeat(32), server.secret())),
     )?;
-    tour.misconfigured(
-        "token-rejected",
-        "401",
-        &token(server.token.replace(server.secret(), "another-password")),
-    )?;
+    tour.cure("ca-mismatch", &token(lab.follow_remedy(&tour.vm, "ca-mismatch")?))?;
+    tour.provoke("token-rejected", "401", &token(server.token.replace(server.secret(), "another-password")))?;
+    tour.cure("token-rejected", &token(lab.follow_remedy(&tour.vm, "token-rejected")?))?;
     ensure_eq!(server.claimed_names()?, Vec::<String>::new());
 
     tour.open_gate()?;

@@ -1,12 +1,18 @@
 //! Faults of name, address, path and trust, caused one after another on the way to a kubeadm cluster.
 
-use crate::cluster::{API_SERVER, API_SERVER_NAME};
+use crate::cluster::{API_SERVER, API_SERVER_NAME, Token};
 use crate::network::{BRIDGE, HOST, ip};
 use crate::tour::Tour;
 use crate::vm::CONFIG_FILE;
-use crate::{Lab, Result, VmSpec, ensure, ensure_eq};
+use crate::{Lab, Result, VmSpec, ensure, ensure_eq, fail};
 
 const FALLBACK: &str = "192.0.2.53";
+
+/// A script that configures the details of a join command.
+fn pasted(line: &str) -> Result<String> {
+    let Some(token) = Token::from_join_command(line) else { fail!("this is no join command: {line}") };
+    Ok(Tour::configuring(&token.config()))
+}
 
 pub fn run(lab: &Lab) -> Result {
     let token = lab.cluster.token()?;
@@ -19,18 +25,25 @@ pub fn run(lab: &Lab) -> Result {
 
     tour.misconfigured("config-invalid", "50-tour.yaml:2: node.lables", "node:\n  lables: {}")?;
     tour.fault("hostname-invalid", "gpu_node", &host_name("gpu_node"), &host_name("path-1"))?;
-    tour.misconfigured("node-ip-wrong", "192.0.2.99", "node: {ip: 192.0.2.99}")?;
-    tour.misconfigured("token-malformed", "kubeadm's form", "cluster: {token: half-a-token}")?;
-    tour.misconfigured(
+    tour.remedy("node-ip-wrong", "192.0.2.99", &Tour::configuring("node: {ip: 192.0.2.99}"))?;
+    tour.change("rm /etc/joinagent/config.d/zz-ip.yaml")?;
+
+    tour.provoke("token-malformed", "kubeadm's form", &Tour::configuring("cluster: {token: half-a-token}"))?;
+    tour.cure("token-malformed", &pasted(&lab.follow_remedy(&tour.vm, "token-malformed")?)?)?;
+    tour.provoke(
         "token-rejected",
         "secret half",
-        &format!("cluster: {{token: {}.aaaaaaaaaaaaaaaa}}", token.id),
+        &Tour::configuring(&format!("cluster: {{token: {}.aaaaaaaaaaaaaaaa}}", token.id)),
     )?;
-    tour.misconfigured(
+    let new = lab.follow_remedy(&tour.vm, "token-rejected")?;
+    tour.cure("token-rejected", &Tour::configuring(&format!("cluster: {{token: {new}}}")))?;
+    tour.provoke(
         "ca-mismatch",
         &token.ca_hash,
-        &format!("cluster: {{ca_hashes: 'sha256:{}'}}", "ab".repeat(32)),
+        &Tour::configuring(&format!("cluster: {{ca_hashes: 'sha256:{}'}}", "ab".repeat(32))),
     )?;
+    tour.cure("ca-mismatch", &pasted(&lab.follow_remedy(&tour.vm, "ca-mismatch")?)?)?;
+
     tour.misconfigured("tls-name-mismatch", "alias.lab.test", "cluster: {server: 'alias.lab.test:6443'}")?;
     tour.misconfigured(
         "dns-unresolved",
@@ -66,7 +79,12 @@ pub fn run(lab: &Lab) -> Result {
     // Otherwise the guest would get several segments as one packet.
     ip(&format!("link set {BRIDGE} gso_max_segs 1"))?;
     let filter = "add table ip hole; add chain ip hole in { type filter hook input priority 0; }; add rule ip hole in ip length > 1400 drop";
-    tour.repair("mtu-blackhole", "1400 bytes pass", &format!("nft '{filter}'"))?;
+    tour.remedy("mtu-blackhole", "1400 bytes pass", &format!("nft '{filter}'"))?;
+    tour.repair(
+        "mtu-blackhole",
+        "1400 bytes pass",
+        "ip link set dev $(ls /sys/class/net | grep ^e) mtu 1500",
+    )?;
 
     let dual_stack = Tour::configuring("node: {ip: [192.0.2.0/24, '2001:db8::/64']}");
     tour.change(&format!(

@@ -34,7 +34,7 @@ install: {{version: server, url: '{}'}}
     ensure!(fault.remedy.contains("gateway"), "the remedy is {}", fault.remedy);
     ensure_eq!(vm.run("ip route show default")?, "");
 
-    vm.write("/etc/joinagent/config.d/gateway.yaml", format!("network: {{gateway: {GATEWAY}}}\n"))?;
+    vm.write("/etc/joinagent/config.d/zz-gateway.yaml", format!("network: {{gateway: {GATEWAY}}}\n"))?;
     let status = lab.wait_until_joined(&vm)?;
     ensure!(
         status.repaired("no-default-route") && status.repaired("dns-unresolved"),

@@ -63,13 +63,7 @@ fn derived(lab: &Lab, server: &Server, vm: &Vm) -> Result {
 
 fn deleted_by_hand(lab: &Lab, server: &Server, vm: &Vm) -> Result {
     recreate(server, vm, "guard: repair\n", || server.orphan(vm.name()))?;
-    let (remedy, secret) = (vm.wait_for_fault(FAULT)?.remedy, server.password_secret(vm.name()));
-    let has_commands =
-        remedy.contains(&format!("kubectl delete node {}", vm.name())) && remedy.contains(&secret);
-    ensure!(has_commands, "the remedy lacks the two commands: {remedy}");
-    lab.note("the stale password is reported");
-    lab.cluster.kubectl(&["delete", "-n", "kube-system", "secret", &secret])?;
-    lab.cluster.delete_node(vm.name())?;
+    lab.follow_remedy(vm, "node-password-rejected")?;
     lab.wait_until_joined(vm).map(drop)
 }
 

@@ -50,13 +50,17 @@ pub fn run(lab: &Lab) -> Result {
     lab.note(&vm.run("containerd --version")?);
 
     // Its socket still takes connections.
-    let (freeze, thaw) = (format!("kill -STOP {MAIN_PROCESS}"), format!("kill -CONT {MAIN_PROCESS}"));
-    tour.fault("runtime-down", "containerd", &freeze, &thaw)?;
-    tour.remedy("runtime-down", "systemctl stop containerd")?;
+    tour.remedy("runtime-down", "says nothing", &format!("kill -STOP {MAIN_PROCESS}"))?;
+    tour.remedy(
+        "runtime-down",
+        "inactive",
+        &format!("{}\nsystemctl stop containerd", Tour::switching("runtime-down", false)),
+    )?;
     tour.repair("runtime-down", "containerd.sock", "systemctl stop containerd")?;
     tour.set_up("runtime-down", "containerd", "systemctl disable containerd", "enable")?;
     ensure_eq!(vm.run("systemctl is-enabled containerd")?, "enabled");
-    tour.fault("cri-socket-ambiguous", "crio.sock", SECOND_RUNTIME, "systemctl stop rival")?;
+    tour.remedy("cri-socket-ambiguous", "crio.sock", SECOND_RUNTIME)?;
+    tour.change("systemctl stop rival")?;
     removed_settings_are_taken_back(&tour)?;
 
     tour.repair("cri-disabled", CONFIG, &writing(CONFIG, DOCKERS))?;
@@ -73,7 +77,7 @@ pub fn run(lab: &Lab) -> Result {
     tour.set_up("cni-not-ready", "/nowhere", &importing, "/opt/cni/bin")?;
     ensure_dump_has(vm, "SystemdCgroup = true")?;
     ensure!(vm.read(own)?.contains("bin_dir = \"/opt/cni/bin\" # the user's remark\n"), "{}", vm.read(own)?);
-    tour.repair("snapshotter-unsupported", "overlay", NESTED_OVERLAY)?;
+    tour.remedy("snapshotter-unsupported", "overlay", NESTED_OVERLAY)?;
     ensure_dump_has(vm, "snapshotter = \"native\"")?;
     tour.change(&format!("systemctl stop containerd; umount /var/lib/containerd; rm {own}; rm {CONFIG}"))?;
 
@@ -83,7 +87,7 @@ pub fn run(lab: &Lab) -> Result {
         "ctr -n k8s.io images import --no-unpack /root/pause.tar",
     );
     tour.wait_at_gate()?;
-    tour.warning("image-pull-failed", "pause", &remove, restore)?;
+    tour.fault("image-pull-failed", "pause", &remove, restore)?;
     for (code, path) in [("dns-loop", "/etc/resolv.conf"), ("resolv-conf-missing", "/etc/absent.conf")] {
         lab.cluster.hand_out_resolver_file(path)?;
         tour.repair(code, path, "")?;

@@ -30,5 +30,9 @@ pub fn run(lab: &Lab) -> Result {
     ensure_eq!(after["status"]["nodeInfo"]["systemUUID"], first.uuid());
     ensure_eq!(after["status"]["addresses"], node["status"]["addresses"]);
     ensure_eq!(server.password_secret_uid("twin")?, secret);
-    server.ensure_no_probe_claimed_a_name()
+    server.ensure_no_probe_claimed_a_name()?;
+
+    first.power_off();
+    lab.follow_remedy(&second, "node-name-taken")?;
+    lab.wait_until_joined(&second).map(drop)
 }

@@ -28,6 +28,6 @@ pub fn run(lab: &Lab) -> Result {
     ensure_eq!(server.claimed_names()?, [""; 0]);
 
     releases.replace(version, artifact.name, artifact.content);
-    vm.run("joinagent retry")?;
+    lab.follow_remedy(&vm, "install-failed")?;
     lab.wait_until_joined(&vm).map(drop)
 }

@@ -15,7 +15,7 @@ pub fn run(lab: &Lab) -> Result {
     ensure!(vm.status()?.repaired("machine-id-cloned"), "no new machine-id is recorded");
     ensure!(vm.read(machine_id)? != before.1, "the machine-id is the same");
     ensure_eq!(vm.run("systemctl show --value --property InvocationID kubelet")?, "");
-    vm.write("/etc/joinagent/config.d/restored.yaml", "repairs: {identity-changed: true}\n")?;
+    lab.follow_remedy(&vm, "identity-changed")?;
     ensure!(lab.wait_until_joined(&vm)?.repaired("identity-changed"), "the repair is not recorded");
     ensure_eq!(vm.read(certificate)?, before.0);
     Ok(())

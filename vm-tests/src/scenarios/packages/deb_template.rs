@@ -34,7 +34,8 @@ pub fn run(lab: &Lab) -> Result {
     deb_lifecycle::run(lab, &first)?;
     ensure_eq!(template.status()?.state, "idle");
     ensure_eq!(lab.cluster.node_names()?, NAMES);
-    Ok(())
+    lab.follow_remedy(&template, "template-unsealed")?;
+    template.run("joinagent seal --check").map(drop)
 }
 
 /// The template, powered off, and the machine-id that it had.

@@ -13,7 +13,7 @@ pub fn run(lab: &Lab) -> Result {
         Server::start(lab, Program::K3s, Variant { ca: Ca::Rotated, switches, ..Variant::default() })?;
     let mistyped = server.config() + "  extra_config: {node-external-ip: 203.0.113}\n";
     let vm = lab.boot(server.installed_clone("flannel-1")?.config(&mistyped))?;
-    let fault = vm.wait_for_fault("unknown")?;
+    let fault = vm.wait_for_fault("node-ip-wrong")?;
     ensure!(fault.mentions("invalid node-external-ip"), "the agent's error is not quoted: {fault:#?}");
     vm.write(CONFIG_FILE, server.config())?;
 

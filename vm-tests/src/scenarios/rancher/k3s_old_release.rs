@@ -13,6 +13,7 @@ const SETTINGS: &str =
 
 pub fn run(lab: &Lab) -> Result {
     ip(&format!("address add 2001:db8::1/64 dev {BRIDGE} nodad"))?;
+    lab.network.add_dnsmasq_option(&format!("--interface={BRIDGE}"))?;
     lab.network.add_dnsmasq_option("--dhcp-range=2001:db8::,ra-only")?;
     let switches = Switches { dual_stack: true, ..Switches::older() };
     let server = Server::start(

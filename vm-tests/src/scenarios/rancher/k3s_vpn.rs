@@ -11,11 +11,11 @@ pub fn run(lab: &Lab) -> Result {
         r#"case $1 in
 status) if [ -e /run/vpn ]; then echo '{{"BackendState": "Running"}}'; else echo '{{"BackendState": "NeedsLogin"}}'; fi ;;
 up) case $3 in file:*) key=$(cat "${{3#file:}}") ;; *) key=$3 ;; esac
-    [ "$key" = {KEY} ]; ip route delete unreachable {SERVER}; touch /run/vpn ;;
+    [ "$key" = {KEY} ]; nft delete table cut; touch /run/vpn ;;
 esac"#
     );
     let cut_off = format!(
-        "[Unit]\nBefore=joinagent.service\n[Service]\nType=oneshot\nExecStart=ip route add unreachable {SERVER}\n[Install]\nWantedBy=multi-user.target\n"
+        "[Unit]\nBefore=joinagent.service\n[Service]\nType=oneshot\nExecStart=nft 'add table cut; add chain cut out {{ type filter hook output priority 0; }}; add rule cut out ip daddr {SERVER} drop'\n[Install]\nWantedBy=multi-user.target\n"
     );
     let config = server.config() + &format!("  extra_config: {{vpn-auth: 'name=tailscale,joinKey={KEY}'}}\n");
     let clone = server.installed_clone("vpn-1")?.config(&config);

@@ -19,8 +19,7 @@ pub fn run(lab: &Lab) -> Result {
     ensure_eq!(vm.main_process("kubelet")?, kubelet);
     lab.note("the failed request is not pending");
 
-    lab.cluster.delete_node(vm.name())?;
-    vm.run("joinagent join --again")?;
+    lab.follow_remedy(&vm, "config-changed")?;
     ensure!(lab.wait_until_joined(&vm)?.warnings.is_empty(), "{:#?}", vm.status()?);
     ensure_eq!(lab.cluster.node(vm.name())?.0["status"]["capacity"]["pods"], "42");
     Ok(())
