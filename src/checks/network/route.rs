@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use crate::checks::prelude::*;
 use crate::host::network::{Link, OUR_ROUTE_METRIC, View};
+use crate::lifecycle::Lifecycle;
 
 /// The link whose subnet holds the gateway; else the node's; else the only one that could be meant.
 fn link_for<'a>(facts: &Facts, gateway: IpAddr, view: &'a View) -> Option<&'a Link> {
@@ -72,26 +73,32 @@ pub async fn observe(facts: &Facts) -> Observation {
     }
     let fault =
         Fault::new(Code::NoDefaultRoute, "the machine has no default route").evidence_lines(view.describe());
-    let finding = match gateway.map(|gateway| (gateway, link_for(facts, gateway, &view))) {
-        Some((gateway, Some(link))) => {
-            let file = lasting(facts, gateway, link, &view).await;
-            let until = if file.is_some() { "" } else { "; joinagent adds it again at each boot" };
-            let summary = format!("added a default route via {gateway} on {}{until}", link.name);
-            // The route comes first, or the network manager would race for it.
-            let route = ours.is_empty().then(|| Change::Route { gateway, link: link.clone() });
-            Finding::fault(fault).repaired_by(summary, Vec::from_iter(file.map(Change::from))).after(route)
-        }
-        Some((gateway, None)) => {
-            Finding::fault(fault.evidence(format!(
+    let finding =
+        match gateway.map(|gateway| (gateway, link_for(facts, gateway, &view))) {
+            Some((gateway, Some(link))) => {
+                let file = lasting(facts, gateway, link, &view).await;
+                let until = if file.is_some() { "" } else { "; joinagent adds it again at each boot" };
+                let summary = format!("added a default route via {gateway} on {}{until}", link.name);
+                // The route comes first, or the network manager would race for it.
+                let route = ours.is_empty().then(|| Change::Route { gateway, link: link.clone() });
+                // During a boot, the agent may only be quicker than the hook that it has installed.
+                let file = file.map(Change::from);
+                let is_due_anyway = matches!(facts.lifecycle, Lifecycle::Member(it) if it.is_booting)
+                    && file.as_ref().is_some_and(|it| it.is_in_place(&facts.files));
+                Finding::fault(fault)
+                    .repaired_by(summary, Vec::from_iter(file))
+                    .after(route)
+                    .setup_if(is_due_anyway)
+            }
+            Some((gateway, None)) => Finding::fault(fault.evidence(format!(
                 "no interface clearly leads to the gateway {gateway}; node.ip can name one"
-            )))
-        }
-        None => Finding::fault(
-            fault
-                .remedy("Have DHCP offer a router, or name the gateway")
-                .see("echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/zz-gateway.yaml"),
-        ),
-    };
+            ))),
+            None => Finding::fault(
+                fault
+                    .remedy("Have DHCP offer a router, or name the gateway")
+                    .see("echo 'network: {gateway: ADDRESS}' > /etc/joinagent/config.d/zz-gateway.yaml"),
+            ),
+        };
     // A kubelet that is told its address needs no route to guess it from.
     let blocks = facts.features.embeds_pod_network || facts.settings.node.ip.is_empty();
     finding.blocking_if(blocks).quiet_if(!ours.is_empty()).into()

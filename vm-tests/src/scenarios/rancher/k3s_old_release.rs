@@ -13,6 +13,8 @@ const SETTINGS: &str =
 
 pub fn run(lab: &Lab) -> Result {
     ip(&format!("address add 2001:db8::1/64 dev {BRIDGE} nodad"))?;
+    // Otherwise the lab's answers to neighbour discovery would say that it is no router.
+    crate::process::write(format!("/proc/sys/net/ipv6/conf/{BRIDGE}/forwarding").as_ref(), "1")?;
     lab.network.add_dnsmasq_option(&format!("--interface={BRIDGE}"))?;
     lab.network.add_dnsmasq_option("--dhcp-range=2001:db8::,ra-only")?;
     let switches = Switches { dual_stack: true, ..Switches::older() };
