@@ -43,5 +43,8 @@ cluster:
 # What to do about drift once the node has joined: warn, repair or off.
 #guard: warn
 
+# What a broken pod network leads to: warn, hold (a cordon until it works) or off (no test).
+#verify: warn
+
 # How long a join may take before it counts as failed. The agent keeps trying after that.
 #deadline: 10m

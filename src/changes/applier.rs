@@ -237,7 +237,9 @@ impl Applier {
                 self.run_job(Verb::Restart, unit).await?;
                 files.remove(&notes::restart(unit))
             }
-            Change::Run(words) => run(&Vec::from_iter(words.iter().map(String::as_str))).await,
+            Change::Run(words) | Change::Set { run: words, .. } => {
+                run(&Vec::from_iter(words.iter().map(String::as_str))).await
+            }
             Change::Delegated { .. } => Ok(()),
         }
     }

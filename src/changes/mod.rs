@@ -64,6 +64,11 @@ pub enum Change {
     Stop(String),
     Restart(String),
     Run(Vec<String>),
+    /// A program's own setting, which another run puts back.
+    Set {
+        run: Vec<String>,
+        undo: Vec<String>,
+    },
     /// What the caller goes on to have done by a hook, an installer or the distribution.
     Delegated {
         target: String,
@@ -148,7 +153,7 @@ impl Change {
             Change::Start(unit) => plain("unit", "start", unit),
             Change::Stop(unit) => plain("unit", "stop", unit),
             Change::Restart(unit) => plain("unit", "restart", unit),
-            Change::Run(words) => plain("run", "run", &words.join(" ")),
+            Change::Run(words) | Change::Set { run: words, .. } => plain("run", "run", &words.join(" ")),
             Change::Delegated { target, summary } => ("run", target.clone(), summary.clone()),
         }
     }

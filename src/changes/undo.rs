@@ -23,6 +23,7 @@ pub(super) enum Undo {
     SwapOn,
     Enable,
     Disable,
+    Run(Vec<String>),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -87,6 +88,7 @@ impl Undo {
             Change::Mtu { link, mtu } => Undo::Mtu { old: link.mtu, new: *mtu },
             Change::LinkDns { .. } => Undo::LinkDns,
             Change::SwapOff(_) => Undo::SwapOn,
+            Change::Set { undo, .. } => Undo::Run(undo.clone()),
             Change::Enable { .. } => Undo::Disable,
             Change::Disable { .. } => Undo::Enable,
             _ => {
@@ -134,6 +136,7 @@ impl Applier {
                 let swapon = async { Program::new(files, "swapon", &[target])?.stdout().await };
                 return Ok(swapon.await.is_ok());
             }
+            Undo::Run(words) => return Ok(self.perform(&Change::Run(words.clone())).await.is_ok()),
             Undo::Enable | Undo::Disable if !host.systemd.unit(target).await?.is_switchable() => {
                 return Ok(false);
             }

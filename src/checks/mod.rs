@@ -12,6 +12,7 @@ mod membership;
 mod network;
 mod node_files;
 mod node_password;
+pub mod pod_traffic;
 mod programs;
 mod runner;
 mod runtime;
@@ -109,4 +110,9 @@ pub const ALL: &[Entry] = entries! {
     "node name", Join, Diagnosis, membership::name_is_free;
     "pod network", Ready, Recovery, runtime::pod_network::observe;
     "node", Ready, Diagnosis, membership::node_is_ready;
+    "pod firewall", Ready, Verify, pod_traffic::firewall, pod_traffic::firewall_inputs;
+    "checksum offload", Ready, Verify, pod_traffic::offload, pod_traffic::offload_inputs;
+    "pod traffic", Ready, Verify, pod_traffic::observe;
+    "kubelet port", Ready, Verify, pod_traffic::kubelet::port, pod_traffic::kubelet::port_inputs;
+    "serving certificate", Ready, Verify, pod_traffic::kubelet::serving_certificate;
 };

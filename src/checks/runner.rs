@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::finding::{Cure, Finding, Severity, Trouble};
-use super::{ALL, Entry};
+use super::{ALL, Entry, pod_traffic};
 use crate::changes::{self, Applier, Change, Ledger, Origin, digest};
 use crate::facts::Facts;
 use crate::faults::{Code, Fault, Stage};
 use crate::lifecycle::{Caller, Rule};
 use crate::runtime;
-use crate::status::Repair;
+use crate::status::{PodNetworkResult, Repair};
 
 /// One repair may uncover another fault of the same check.
 const MOST_REPAIRS: usize = 6;
@@ -104,7 +104,11 @@ impl Runner<'_> {
             };
             let due = findings.iter().find(is_due).filter(|_| rule.repairs && tried.len() < MOST_REPAIRS);
             let Some(due @ Finding { cure: Some(cure), .. }) = due else { break findings };
-            let result = self.apply(entry, due.fault.code, cure).await;
+            let mut result = self.apply(entry, due.fault.code, cure).await;
+            facts.forget_pod_test().await;
+            if due.fault.code == Code::VxlanChecksumOffload && result.is_ok() && !self.applier.is_dry() {
+                result = self.keep_if_pods_work(entry).await;
+            }
             match (&result, cure.is_setup) {
                 (Ok(()), true) => report.setup.push(cure.summary.clone()),
                 (Ok(()), false) => report.repairs.push(Repair::new(due.fault.code, &cure.summary)),
@@ -139,6 +143,16 @@ impl Runner<'_> {
             }
         }
         report
+    }
+
+    /// The same signs have other causes, so this repair is a trial.
+    async fn keep_if_pods_work(&self, entry: &Entry) -> Result<(), Fault> {
+        if pod_traffic::verdict(self.facts).await.status.result == PodNetworkResult::Ok {
+            return Ok(());
+        }
+        self.facts.cache.is_offload_cleared.set(true);
+        self.applier.take_back(|made| made.owner == entry.name).await?;
+        Err(Fault::new(Code::Unknown, "it did not help, and was taken back"))
     }
 
     async fn observe(&self, entry: &Entry, report: &mut Report) -> Vec<Finding> {

@@ -119,8 +119,7 @@ async fn collect(
         ("config.yaml".to_owned(), shown),
         (
             "doctor.json".to_owned(),
-            examination
-                .map_or_else(|error| error.to_string(), |it| format!("{:#}\n", doctor::document(&it.report))),
+            examination.map_or_else(|error| error.to_string(), |it| format!("{:#}\n", doctor::document(&it))),
         ),
     ];
     members.extend(status_file::read(files).map(|snapshot| ("status.json".to_owned(), snapshot.to_json())));

@@ -36,7 +36,7 @@ pub async fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
     }
 }
 
-pub fn document(report: &Report) -> serde_json::Value {
+pub fn document(Examination { report, pod_network, .. }: &Examination) -> serde_json::Value {
     let safe = |faults: &[Fault]| faults.iter().map(safe_fault).collect::<Vec<_>>();
     let repairs = report
         .repairs
@@ -49,13 +49,18 @@ pub fn document(report: &Report) -> serde_json::Value {
            "repairs": repairs.collect::<Vec<_>>(),
            "setup": Vec::from_iter(report.setup.iter().map(|line| printable(line, 300))),
     "skipped": skipped.collect::<Vec<_>>(),
+        "pod_network": pod_network.as_ref().map(|it| json!({"result": it.result, "reason": printable(&it.reason, 300)})),
        })
 }
 
 fn show(examination: &Examination, out: Output) {
     if out.is_json {
-        return out.json(&document(&examination.report));
+        return out.json(&document(examination));
     }
+    examination
+        .pod_network
+        .iter()
+        .for_each(|it| out.print(&format!("pod network {}\n", printable(&it.to_string(), 300))));
     let Report { faults, warnings, repairs, setup, skipped, .. } = &examination.report;
     setup.iter().for_each(|line| out.aside(&format!("set up      {}", printable(line, 300))));
     for repair in repairs {

@@ -24,7 +24,7 @@ pub use names::{ReleaseName, is_node_name};
 pub use reporting::{Report, is_loopback};
 pub use rules::{LiveSettings, NOT_SAVED, in_force, without_secrets, without_token};
 pub use settings::{Hook, Registry, Settings};
-pub use values::{Distribution, Guard, OnNameConflict, Span};
+pub use values::{Distribution, Guard, OnNameConflict, Span, Verify};
 pub use yaml::{BINARY, parse_foreign};
 
 pub fn schema() -> serde_json::Value {

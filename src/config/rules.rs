@@ -7,7 +7,8 @@ use super::{ConfigError, Distribution, Merged, Settings};
 use crate::faults::RepairPolicy;
 
 /// Keys whose edits apply to a joined node at once.
-const LIVE_KEYS: [&str; 6] = ["report", "control", "repairs", "guard", "deadline", "wait_for_cloud_init"];
+const LIVE_KEYS: [&str; 7] =
+    ["report", "control", "repairs", "guard", "verify", "deadline", "wait_for_cloud_init"];
 /// Stands for a password in the saved settings.
 pub const NOT_SAVED: &str = "not-saved-by-joinagent";
 const LOGIN_KEYS: [&str; 3] = ["username", "password", "password_file"];

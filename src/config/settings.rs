@@ -12,6 +12,7 @@ use super::names::{HostName, LabelKey, LabelValue, NodeName, RegistryName, Relea
 use super::reporting::{Control, Report};
 use super::values::{
     AbsolutePath, Attempts, CloudProvider, Distribution, Flag, Guard, List, OnNameConflict, Sha256, Span,
+    Verify,
 };
 use super::{AddressChoice, Server, WebUrl};
 use crate::faults::{Code, MASK, RepairPolicy, Secret, is_secret_name, redact, redact_settings};
@@ -53,6 +54,8 @@ section! {
         report: Report,
         /// What the agent does about faults after the join.
         guard: Guard,
+        /// What a broken pod network leads to: a warning, a cordon until it works, or no test at all.
+        verify: Verify,
         /// Join only after cloud-init's packages and runcmd are done.
         wait_for_cloud_init: Flag,
         /// How long the join may take before it counts as failed.

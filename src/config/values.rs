@@ -88,6 +88,7 @@ macro_rules! word_enum {
 word_enum!(Distribution { K3s = "k3s", Rke2 = "rke2", Kubeadm = "kubeadm" });
 word_enum!(#[derive(Default)] OnNameConflict { #[default] Wait = "wait", Release = "release", Rename = "rename" });
 word_enum!(#[derive(Default)] Guard { #[default] Warn = "warn", Repair = "repair", Off = "off" });
+word_enum!(#[derive(Default)] Verify { #[default] Warn = "warn", Hold = "hold", Off = "off" });
 word_enum!(CloudProvider { External = "external" });
 
 impl Distribution {

@@ -37,6 +37,9 @@ pub(super) struct Context {
     pub unready_since: Cell<Option<Duration>>,
     /// When the journal last showed no reason why the pod network is late.
     pub journal_was_clean: Cell<Option<Duration>>,
+    pub pods_failing_since: Cell<Option<Duration>>,
+    /// Shortens the pause after this pass.
+    pub recheck_in: Cell<Option<Duration>>,
     /// In a dry run, what may or may not need a change, and why that is not known.
     pub undecided: RefCell<Vec<(&'static str, String)>>,
 }
@@ -71,6 +74,8 @@ impl Context {
             has_new_network: false.into(),
             name_contested_since: None.into(),
             unready_since: None.into(),
+            pods_failing_since: None.into(),
+            recheck_in: None.into(),
             journal_was_clean: None.into(),
             undecided: RefCell::default(),
         }

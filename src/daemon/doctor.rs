@@ -9,7 +9,7 @@ use super::context::Context;
 use super::dry_run::Plan;
 use super::pass::Pass;
 use crate::changes::Applier;
-use crate::checks::{Entry, Report};
+use crate::checks::{Entry, Report, pod_traffic};
 use crate::config::{self, ConfigError, Distribution, Layer, Settings};
 use crate::facts::{Facts, credentials};
 use crate::faults::{Code, Fault, Secret, Stage};
@@ -17,6 +17,7 @@ use crate::host::{FileView, HostError};
 use crate::lifecycle::{Caller, Event, Lifecycle, Rule};
 use crate::platform::config_files::Layers;
 use crate::state::{self, saved::Saved, seal::Seal};
+use crate::status::PodNetwork;
 use crate::{distro, platform};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,6 +27,8 @@ pub struct Examination {
     pub subject: String,
     pub report: Report,
     pub plan: Plan,
+    /// `None` if it was not tested.
+    pub pod_network: Option<PodNetwork>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +77,9 @@ pub async fn examine(applier: Applier, layers: Layers, repair: bool) -> Result<E
         let mut seen = std::collections::BTreeSet::new();
         list.retain(|fault| seen.insert((fault.code, fault.summary.clone())));
     }
+    let is_tested = pass.facts.lifecycle.has_registered()
+        && report.skipped.iter().all(|(name, _)| *name != "pod traffic");
+    let pod_network = if is_tested { Some(pod_traffic::verdict(&pass.facts).await.status) } else { None };
     let Facts { lifecycle, node_name, distribution, .. } = &pass.facts;
     let standing = match lifecycle.has_registered() {
         _ if !files.is_ours() => "seen without root",
@@ -81,7 +87,12 @@ pub async fn examine(applier: Applier, layers: Layers, repair: bool) -> Result<E
         false => "not joined",
     };
     let name = if node_name.is_empty() { "this machine" } else { node_name };
-    Ok(Examination { subject: format!("{name} ({distribution}, {standing})"), report, plan: context.plan() })
+    Ok(Examination {
+        subject: format!("{name} ({distribution}, {standing})"),
+        report,
+        plan: context.plan(),
+        pod_network,
+    })
 }
 
 /// With no word from the configuration: the distribution that is in use, else any that is there.

@@ -37,7 +37,13 @@ impl Pass<'_> {
         let join = async {
             if applier.is_dry() { Ok(()) } else { self.facts.distro.join(&self.facts, applier).await }
         };
-        let result = tokio::join!(biased; join, self.check_beside_join()).0;
+        let result = tokio::select! {
+        biased;
+        (result, ()) = async { tokio::join!(biased; join, self.check_beside_join()) } => result,
+        () = self.watch_registration() => Err(Outcome::Pending),
+        };
+        self.context.status.warn(Stage::Join, "client certificate", Vec::new());
+        self.hold().await;
         self.facts.lifecycle = before.on(Event::Started);
         match result {
             Ok(()) => {
@@ -111,7 +117,10 @@ impl Pass<'_> {
 
     /// The Node may have become Ready unseen, and then the edit comes too late.
     pub async fn refuse_edit_if_ready(&mut self) -> Attempt {
-        if !matches!(credentials::readiness(&self.facts).await, Ok((Readiness::Ready, _))) {
+        // No pod has been scheduled on one that is held.
+        let is_held = self.holds()
+            && self.facts.ready_node().await.is_some_and(|(node, _)| super::cordon::is_held(node));
+        if is_held || !matches!(credentials::readiness(&self.facts).await, Ok((Readiness::Ready, _))) {
             return Ok(());
         }
         self.advance(Event::Ready, |_| {}).await?;

@@ -2,6 +2,7 @@
 
 mod configure;
 mod context;
+mod cordon;
 pub mod doctor;
 pub mod dry_run;
 pub mod early_status;
@@ -22,6 +23,7 @@ pub mod socket;
 mod status;
 #[cfg(test)]
 mod tests;
+mod verify;
 mod watchers;
 
 use std::time::Duration;
@@ -120,6 +122,7 @@ async fn drive(context: &Context) {
             }
             Next::Pause(pause) => {
                 pass = None;
+                let pause = context.recheck_in.take().map_or(pause, |it| it.min(pause));
                 // A healthy node's links change with every pod, and a lost attempt stirs its own units.
                 events.pause(pause, status.state() != State::Ready && !lost_work).await;
                 Event::Woken

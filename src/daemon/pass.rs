@@ -137,7 +137,10 @@ impl Pass<'_> {
             if !report.faults.is_empty() && stage != Stage::Host && is_daemon && !context.applier.is_dry() {
                 break;
             }
-            if entry.scope != Scope::Advisory || !is_daemon || self.facts.lifecycle.has_registered() {
+            // The daemon has moments of its own for these.
+            let is_apart = entry.scope == Scope::Verify
+                || (entry.scope == Scope::Advisory && !self.facts.lifecycle.has_registered());
+            if !is_apart || !is_daemon {
                 report.extend([self.run_check(entry, took_back).await]);
             }
         }

@@ -21,12 +21,15 @@ impl Pass<'_> {
             Ok(Readiness::Ready) => {
                 self.context.unready_since.take();
                 self.context.status.warn(Stage::Ready, "pod network", Vec::new());
+                self.verify().await?;
                 return Ok(self.advance(Event::Ready, |_| {}).await?);
             }
             Ok(Readiness::NotYet { activity, fault }) => (activity, fault),
             Err(fault) if fault.retryable => ("waiting for the API server", fault),
             Err(fault) => return Err(fault.into()),
         };
+        self.forget_pod_network();
+        self.hold().await;
         let now = kernel::uptime();
         let since = self.context.unready_since.get().unwrap_or(now);
         self.context.unready_since.set(Some(since));

@@ -14,7 +14,7 @@ use crate::lifecycle::scheduler::{Event, Next, Scheduler};
 use crate::platform;
 use crate::report::{Feed, Reporter, status_file};
 use crate::state::notes::DEADLINE_START;
-use crate::status::{Draft, Repair, Snapshot, State, Story};
+use crate::status::{Draft, PodNetwork, Repair, Snapshot, State, Story};
 
 const MOST_REPAIRS: usize = 32;
 
@@ -41,10 +41,11 @@ struct Inner {
     warnings: BTreeMap<(Stage, &'static str), Vec<Fault>>,
     repairs: Vec<Repair>,
     setup: Vec<String>,
+    pod_network: Option<PodNetwork>,
     reporter: Option<Reporter>,
 }
 
-fn timestamp() -> String {
+pub fn timestamp() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
@@ -77,6 +78,7 @@ impl StatusPublisher {
             warnings: BTreeMap::new(),
             repairs: Vec::new(),
             setup: Vec::new(),
+            pod_network: None,
             reporter: None,
         };
         StatusPublisher { feed: None, files: host.files.clone(), inner: inner.into(), changed: Notify::new() }
@@ -115,6 +117,7 @@ impl StatusPublisher {
         self.update(|inner, _| {
             inner.scheduler = Scheduler::new(inner.scheduler.deadline(), None);
             inner.warnings.clear();
+            inner.pod_network = None;
         });
     }
 
@@ -151,6 +154,11 @@ impl StatusPublisher {
     pub fn warn(&self, stage: Stage, source: &'static str, mut warnings: Vec<Fault>) {
         warnings.iter_mut().for_each(|warning| warning.stage = stage);
         self.inner.borrow_mut().warnings.insert((stage, source), warnings);
+    }
+
+    /// Published with the stage's end.
+    pub fn pod_network(&self, result: Option<PodNetwork>) {
+        self.inner.borrow_mut().pod_network = result;
     }
 
     pub fn has_warnings(&self, source: &str) -> bool {
@@ -247,6 +255,7 @@ impl Inner {
             ),
             repairs: self.repairs.clone(),
             setup: self.setup.clone(),
+            pod_network: self.pod_network.clone(),
             ..self.draft.clone()
         }
     }

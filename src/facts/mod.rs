@@ -4,13 +4,14 @@
 pub mod credentials;
 mod diagnose;
 mod head_start;
+pub mod pod_network;
 mod programs;
 mod proxy;
 mod secrets;
 #[cfg(test)]
 mod testing;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -31,7 +32,7 @@ use crate::host::mounts::Space;
 use crate::host::network::View;
 use crate::host::systemd::Unit;
 use crate::host::{FileView, Host, HostError};
-use crate::kube::{Client, Credentials, KubeError, Trust};
+use crate::kube::{Client, Credentials, KubeError, Node, Trust};
 use crate::lifecycle::Lifecycle;
 
 /// Settings that repairs chose, a file for each. The user's own win.
@@ -44,6 +45,10 @@ pub struct Cache {
     pub bad_download: RefCell<Option<(String, Duration, Fault)>>,
     /// By check, when registries were last asked, and what was wrong.
     pub pulls: RefCell<BTreeMap<&'static str, (Duration, Vec<Fault>)>>,
+    /// When the test of the pod network last found nothing wrong.
+    pub pod_network_passed: Cell<Option<Duration>>,
+    /// Turning checksum offload off has not helped.
+    pub is_offload_cleared: Cell<bool>,
     head_start: Option<HeadStart>,
     /// Programs' output by question, each with all that it depends on.
     answers: RefCell<BTreeMap<String, Cached>>,
@@ -79,6 +84,10 @@ pub struct Facts {
     pub cache: Rc<Cache>,
     /// Tells the status what is going on.
     pub announce: Rc<dyn Fn(String)>,
+    /// A failure of the pod network that has only just begun is not named yet.
+    pub is_pod_failure_new: Cell<bool>,
+    ready_node: OnceCell<Option<(Node, Client)>>,
+    pod_test: tokio::sync::Mutex<Option<pod_network::PodTestResult>>,
     token: OnceCell<Result<Secret, Fault>>,
     server: OnceCell<Result<ServerFacts, Fault>>,
 }
@@ -102,6 +111,9 @@ impl Facts {
             password: None,
             cache: Rc::default(),
             announce: Rc::new(drop),
+            is_pod_failure_new: false.into(),
+            ready_node: OnceCell::new(),
+            pod_test: None.into(),
             token: OnceCell::new(),
             server: OnceCell::new(),
         }

@@ -278,6 +278,30 @@ catalogue! {
     CloudProviderUninitialized = "cloud-provider-uninitialized", Ready, retryable: true, repair: None,
         "The cloud controller has not initialised this node",
         "Install or repair the cloud controller manager, and read its log. Find it with: `kubectl get pods -A | grep cloud`";
+    PodNetworkBlocked = "pod-network-blocked", Ready, retryable: true, repair: None,
+        "Pods on this node do not reach pods on other nodes",
+        "Open the pod network's port between all nodes (for flannel, UDP 8472) in the hypervisor's, the cloud's and the other nodes' firewalls.";
+    FirewallBlocks = "firewall-blocks", Ready, retryable: true,
+        repair: OptIn("Adds lasting rules to ufw or firewalld, for the cluster's ranges only."),
+        "This machine's firewall drops the traffic of pods",
+        "Allow the pod network's port from the other nodes, and the forwarding of the pods' range. The rules for this machine come from `joinagent doctor`.";
+    KubeletPortBlocked = "kubelet-port-blocked", Ready, retryable: true,
+        repair: OptIn("Opens the port in ufw or firewalld, to the cluster's addresses only."),
+        "A firewall keeps the cluster from the kubelet's port, so logs, exec and metrics fail",
+        "Allow TCP 10250 from the control plane and the other nodes. The rules for this machine come from `joinagent doctor`.";
+    VxlanChecksumOffload = "vxlan-checksum-offload", Ready, retryable: true,
+        repair: Default("Turns checksum offload off on the VXLAN device, and keeps that only if the test then passes."),
+        "Ping passes the pod network's tunnel, and TCP and UDP do not",
+        "Turn checksum offload off on the VXLAN device, and keep it off with a .link file: `ethtool -K flannel.1 tx-checksum-ip-generic off`";
+    PodMtuMismatch = "pod-mtu-mismatch", Ready, retryable: true, repair: None,
+        "Small packets pass between pods, and full-size ones are lost",
+        "Give all nodes' NICs an MTU that the network between them carries, then restart the pod network and its pods.";
+    OverlayInterfaceWrong = "overlay-interface-wrong", Ready, retryable: true, repair: None,
+        "The pod network's tunnel is bound to an address that other nodes do not reach",
+        "Name the right NIC: with node.ip under k3s, or with --iface for flannel.";
+    CsrUnapproved = "csr-unapproved", Ready, retryable: true, repair: None,
+        "The kubelet's request for a certificate has not been approved",
+        "Find the request with `kubectl get csr`, and approve it: `kubectl certificate approve NAME`";
     NodeDeleted = "node-deleted", Ready, retryable: false, repair: None,
         "This machine's Node was deleted from the cluster",
         "Destroy the VM or, to join it anew" => "joinagent join --again";

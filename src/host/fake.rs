@@ -12,6 +12,7 @@ use futures_util::stream::{self, LocalBoxStream};
 
 use super::dns::Dns;
 use super::network::{DefaultRoute, Link, Network, View};
+use super::pod_probe::{Plan, Probes};
 use super::systemd::{Systemd, Unit, Verb};
 use super::{Files, Host, HostError, PUBLIC};
 
@@ -20,6 +21,9 @@ pub struct Fake {
     pub units: RefCell<BTreeMap<String, Unit>>,
     pub environment: RefCell<Vec<String>>,
     pub view: RefCell<View>,
+    /// What a probe of the pod network finds, and the plan of the last one.
+    pub probes: RefCell<Probes>,
+    pub plan: RefCell<Option<Plan>>,
     /// Every change that was asked for, such as `Restart containerd.service`.
     pub requests: RefCell<Vec<String>>,
 }
@@ -217,6 +221,11 @@ impl Network for Fake {
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError> {
         self.view.borrow_mut().links.iter_mut().filter(|it| it.index == link).for_each(|it| it.mtu = mtu);
         self.record(format!("mtu {mtu} on {link}"))
+    }
+
+    async fn probe_pods(&self, plan: &Plan) -> Result<Probes, HostError> {
+        self.plan.replace(Some(plan.clone()));
+        Ok(self.probes.borrow().clone())
     }
 
     fn changes(&self) -> Result<LocalBoxStream<'static, ()>, HostError> {

@@ -12,6 +12,7 @@ pub mod lock;
 pub mod mounts;
 pub mod network;
 pub mod packages;
+pub mod pod_probe;
 pub mod programs;
 pub mod systemd;
 pub mod unit_files;

@@ -12,6 +12,7 @@ use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, 
 use rtnetlink::{Handle, LinkUnspec, MulticastGroup, RouteMessageBuilder};
 
 use super::HostError;
+use super::pod_probe::{self, Plan, Probes};
 
 /// Worse than any DHCP client's, so that a route which arrives later wins.
 pub const OUR_ROUTE_METRIC: u32 = 20_000;
@@ -79,6 +80,8 @@ pub trait Network {
     /// Removes a route that `add_default_route` made.
     async fn remove_default_route(&self, gateway: IpAddr) -> Result<(), HostError>;
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError>;
+    /// Takes up to a few seconds, and leaves nothing behind.
+    async fn probe_pods(&self, plan: &Plan) -> Result<Probes, HostError>;
     /// Yields when a link, an address or a route changes.
     fn changes(&self) -> Result<LocalBoxStream<'static, ()>, HostError>;
 }
@@ -87,7 +90,7 @@ pub struct Netlink {
     pub is_live: bool,
 }
 
-fn failure<E: ToString>(action: &'static str) -> impl FnOnce(E) -> HostError {
+pub(super) fn failure<E: ToString>(action: &'static str) -> impl FnOnce(E) -> HostError {
     move |cause| HostError::Netlink { action, cause: cause.to_string() }
 }
 
@@ -222,6 +225,10 @@ impl Network for Netlink {
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError> {
         let change = LinkUnspec::new_with_index(link).mtu(mtu).build();
         self.open()?.link().set(change).execute().await.map_err(failure("set the MTU"))
+    }
+
+    async fn probe_pods(&self, plan: &Plan) -> Result<Probes, HostError> {
+        pod_probe::run(&self.open()?, plan).await
     }
 
     fn changes(&self) -> Result<LocalBoxStream<'static, ()>, HostError> {

@@ -128,9 +128,13 @@ impl Client {
         }
     }
 
-    /// A `PATCH` is sent as a JSON merge patch.
+    /// A `PATCH` is a JSON merge patch. For a status it is a strategic one, which keeps the other conditions.
     pub async fn send_json(&self, method: Method, path: &str, body: &Value) -> Result<Value, KubeError> {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let kind = match (method == Method::PATCH, path.ends_with("/status")) {
+            (true, true) => "application/strategic-merge-patch+json",
+            (true, false) => "application/merge-patch+json",
+            (false, _) => "application/json",
+        };
         let request = self.http.request(method, format!("{}{path}", self.base));
         let request = request.header("content-type", kind).body(body.to_string());
         parse(path, &read_body(self.send(request, REQUEST_TIMEOUT).await?).await?)

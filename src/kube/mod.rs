@@ -7,6 +7,7 @@ mod events;
 pub mod fake;
 mod kubeconfig;
 mod node;
+mod requests;
 pub mod tls;
 
 pub use client::{Client, Credentials, body_up_to};
@@ -14,4 +15,5 @@ pub use error::KubeError;
 pub use events::NodeEvent;
 pub use kubeconfig::{Kubeconfig, Pem};
 pub use node::Node;
+pub use requests::UnapprovedRequest;
 pub use tls::{Certificate, Trust, certificates, shake_hands};

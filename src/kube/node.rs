@@ -5,13 +5,27 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Node {
+    metadata: Metadata,
     spec: Spec,
     status: Status,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
+struct Metadata {
+    annotations: Annotations,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+struct Annotations {
+    #[serde(rename = "joinagent.io/cordon")]
+    cordon: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 struct Spec {
+    unschedulable: bool,
     #[serde(rename = "podCIDR")]
     pod_cidr: String,
     taints: Vec<Taint>,
@@ -31,8 +45,9 @@ struct Status {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
+    last_transition_time: Option<String>,
     r#type: String,
     status: String,
     message: String,
@@ -69,6 +84,25 @@ impl Node {
 
     pub fn ready_message(&self) -> &str {
         self.condition("Ready").map_or("", |condition| &condition.message)
+    }
+
+    /// A condition's status and message.
+    pub fn says(&self, condition: &str) -> Option<(&str, &str)> {
+        self.condition(condition).map(|it| (it.status.as_str(), it.message.as_str()))
+    }
+
+    /// In RFC 3339.
+    pub fn last_transition(&self, condition: &str) -> Option<&str> {
+        self.condition(condition)?.last_transition_time.as_deref()
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.spec.unschedulable
+    }
+
+    /// The value of joinagent's annotation.
+    pub fn cordon_mark(&self) -> Option<&str> {
+        self.metadata.annotations.cordon.as_deref()
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

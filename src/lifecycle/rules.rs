@@ -21,6 +21,8 @@ pub enum Scope {
     Advisory,
     /// For a new Node that stalls.
     Recovery,
+    /// What can be tested only on a Ready Node. Its repairs are safe under running pods, and follow their switches.
+    Verify,
     /// For `doctor`. The daemon's stages act on the same facts.
     Diagnosis,
 }
@@ -60,7 +62,7 @@ impl Lifecycle {
     }
 
     pub fn rule(self, scope: Scope, caller: Caller, guard: Guard) -> Rule {
-        use Scope::{Credentials, Diagnosis, Guarded, Host, Join, Live, Recovery};
+        use Scope::{Credentials, Diagnosis, Guarded, Host, Join, Live, Recovery, Verify};
         let all_if = |is_on| Rule { runs: is_on, blocks: is_on, repairs: is_on, takes_back: is_on };
         let guarding = |runs, repairs, takes_back| Rule { runs, blocks: false, repairs, takes_back };
         match (caller, self, scope) {
@@ -68,7 +70,9 @@ impl Lifecycle {
             (Caller::Doctor { repair }, ..) => {
                 let repairs = match self {
                     Lifecycle::Template | Lifecycle::ControlPlane | Lifecycle::Held => false,
-                    _ => repair && (!self.has_registered() || matches!(scope, Host | Guarded | Live)),
+                    _ => {
+                        repair && (!self.has_registered() || matches!(scope, Host | Guarded | Live | Verify))
+                    }
                 };
                 // With no cluster in sight, these are not the settings that the changes were made for.
                 let follows =
@@ -78,6 +82,11 @@ impl Lifecycle {
             (_, _, Diagnosis) => all_if(false),
             (_, Lifecycle::Registered { .. }, Recovery) => guarding(true, true, false),
             (_, _, Recovery) => all_if(false),
+            (_, _, Verify) => guarding(
+                self.has_registered(),
+                !self.is_adopted() || guard == Guard::Repair,
+                self.has_registered(),
+            ),
             _ if self.sets_up() => all_if(true),
             (_, Lifecycle::Registered { .. }, Guarded | Live) => guarding(true, true, scope == Live),
             (_, Lifecycle::Member(it), Guarded | Live | Credentials) => {

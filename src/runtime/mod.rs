@@ -73,13 +73,18 @@ pub fn uses_containerd(facts: &Facts) -> bool {
         && chosen_socket(facts).map_or_else(|| !has_rival(), |it| it == CONTAINERD_SOCKET)
 }
 
-/// The plugins that the first network configuration runs, if there is one yet.
-pub fn cni_plugins(files: &FileView, conf_dir: &str) -> Option<Vec<String>> {
+/// The first network configuration, which is the one in use.
+pub fn cni_network(files: &FileView, conf_dir: &str) -> Option<Value> {
     let path = files
         .list(conf_dir)
         .into_iter()
         .find(|it| [".conf", ".conflist", ".json"].iter().any(|ending| it.ends_with(ending)))?;
-    let network: Value = serde_json::from_str(&files.peek(&path)?).ok()?;
+    serde_json::from_str(&files.peek(&path)?).ok()
+}
+
+/// The plugins that it runs, if there is one yet.
+pub fn cni_plugins(files: &FileView, conf_dir: &str) -> Option<Vec<String>> {
+    let network = cni_network(files, conf_dir)?;
     let plugins = network["plugins"].as_array().cloned().unwrap_or_else(|| vec![network]);
     Some(
         plugins

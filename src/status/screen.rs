@@ -30,6 +30,9 @@ impl Palette {
 /// `age` is the seconds since the snapshot was written, which the current stage has run on for.
 pub fn screen(snapshot: &Snapshot, age: f64, palette: Palette) -> String {
     let (ink, meaning) = match snapshot.state {
+        State::Ready if !snapshot.broken_pod_network().is_empty() => {
+            (Ink::Yellow, format!("joined and Ready{}", snapshot.broken_pod_network()))
+        }
         State::Ready => (Ink::Green, "joined and Ready".to_owned()),
         State::Running => (Ink::Cyan, format!("in the {} stage", snapshot.stage)),
         State::Waiting => (Ink::Yellow, format!("retrying the {} stage", snapshot.stage)),
@@ -52,8 +55,11 @@ pub fn screen(snapshot: &Snapshot, age: f64, palette: Palette) -> String {
             out += &format!("{}\n", palette.paint(Ink::Dim, format!("  to come:  {}", pending.join(", "))));
         }
     }
-    if !snapshot.repairs.is_empty() || !snapshot.setup.is_empty() {
+    if !snapshot.repairs.is_empty() || !snapshot.setup.is_empty() || snapshot.pod_network.is_some() {
         out += "\n";
+    }
+    if let Some(tested) = &snapshot.pod_network {
+        out += &labelled(&palette.paint(Ink::Dim, "pod network "), &tested.to_string());
     }
     if !snapshot.setup.is_empty() {
         out += &labelled(&palette.paint(Ink::Dim, "set up      "), &snapshot.setup.join("; "));

@@ -74,6 +74,26 @@ impl Repair {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PodNetworkResult {
+    Ok,
+    Broken,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodNetwork {
+    pub result: PodNetworkResult,
+    pub reason: String,
+}
+
+impl fmt::Display for PodNetwork {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", format!("{:?}", self.result).to_ascii_lowercase(), self.reason)
+    }
+}
+
 /// The status document before it has been made safe to show.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Draft {
@@ -100,6 +120,9 @@ pub struct Draft {
     /// Changes that cured no fault: what any node needs, and what was taken back.
     #[serde(default)]
     pub setup: Vec<String>,
+    /// Absent until the Node has been Ready, and with `verify: off`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_network: Option<PodNetwork>,
 }
 
 impl Draft {
@@ -123,6 +146,7 @@ impl Draft {
             warnings: Vec::new(),
             repairs: Vec::new(),
             setup: Vec::new(),
+            pod_network: None,
         }
     }
 }
@@ -141,7 +165,13 @@ impl From<Draft> for Snapshot {
         for fault in draft.faults.iter_mut().chain(&mut draft.warnings) {
             *fault = safe_fault(fault);
         }
-        for text in draft.repairs.iter_mut().map(|it| &mut it.summary).chain(&mut draft.setup) {
+        for text in draft
+            .repairs
+            .iter_mut()
+            .map(|it| &mut it.summary)
+            .chain(&mut draft.setup)
+            .chain(draft.pod_network.as_mut().map(|it| &mut it.reason))
+        {
             *text = printable(text, 300);
         }
         let mut snapshot = Snapshot(draft);
@@ -192,12 +222,22 @@ impl Snapshot {
         match (self.faults.first(), &self.detail) {
             (Some(fault), _) => format!("{state}: {stage}: {}: {}", fault.code, fault.summary),
             _ if *state == State::Ready => {
-                format!("ready: node {} is Ready", self.node.as_deref().unwrap_or("?"))
+                format!(
+                    "ready: node {} is Ready{}",
+                    self.node.as_deref().unwrap_or("?"),
+                    self.broken_pod_network()
+                )
             }
             (None, Some(detail)) if *state == State::Idle => format!("idle: {detail}"),
             (None, Some(detail)) => format!("{state}: {stage}: {detail}"),
             (None, None) => format!("{state}: {stage}"),
         }
+    }
+
+    /// The rest of a sentence that calls the node Ready.
+    pub(super) fn broken_pod_network(&self) -> String {
+        let broken = self.pod_network.as_ref().filter(|it| it.result == PodNetworkResult::Broken);
+        broken.map(|it| format!(", but its pod network is broken: {}", it.reason)).unwrap_or_default()
     }
 
     /// Drops the least useful piece, and says whether there was one.

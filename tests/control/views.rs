@@ -125,3 +125,20 @@ async fn a_large_group_is_cut_short_and_paged_but_an_open_machine_stays() {
     assert_eq!(shown("q=TOKEN+worker").await, [999]);
     assert!(shown("state=silent").await.is_empty());
 }
+
+#[tokio::test]
+async fn ready_machines_whose_pods_cannot_talk_stand_apart() {
+    let site = Site::new();
+    let endpoint = site.start(&[]);
+    for (number, result) in ["ok", "broken", "unknown"].into_iter().enumerate() {
+        let mut report = report(number, 1, "ready", "finish");
+        report["pod_network"] = json!({"result": result, "reason": format!("because it is {result}")});
+        endpoint.report(&report).await;
+    }
+    let page = endpoint.get("/").await.text;
+    let (isolated, ready) =
+        page.split_once("their pods cannot talk").unwrap().1.split_once("</section>").unwrap();
+    assert!(isolated.contains("worker-1") && isolated.contains("because it is broken"), "{page}");
+    assert!(ready.contains("worker-0") && ready.contains("worker-2"), "{page}");
+    assert!(endpoint.get("/metrics").await.text.contains("\njoinagent_pod_network{result=\"broken\"} 1\n"));
+}

@@ -102,7 +102,7 @@ fn example(path: &str) -> PathBuf {
 #[test]
 fn each_guide_links_its_examples_and_says_what_was_tried() {
     let index = pages::links(&example("README.md"));
-    assert_eq!(guides().len(), 6);
+    assert_eq!(guides().len(), 7);
     for guide in guides() {
         assert!(index.contains(&name(&guide)), "the index lacks {guide:?}");
         assert!(read(&guide).contains("\n## What has been tried\n"), "{guide:?}");
@@ -143,7 +143,9 @@ fn each_guides_configuration_is_valid_and_its_secrets_are_delivered() {
             }
         }
         // These leave the cluster to the clone, or to the join command.
-        if ["images.md", "proxmox-kproximate.md", "selinux-read-only.md"].contains(&name(&guide).as_str()) {
+        if ["images.md", "pod-network.md", "proxmox-kproximate.md", "selinux-read-only.md"]
+            .contains(&name(&guide).as_str())
+        {
             let cluster = filled("cluster: {server: 192.0.2.10, token: '<k3s-token>'}");
             image.write("/run/joinagent/config.d/cluster.yaml", &cluster, 0o600);
         }

@@ -10,6 +10,7 @@ mod demo;
 pub mod error;
 mod lab;
 pub mod network;
+pub mod overlay;
 pub mod process;
 pub mod proxmox;
 pub mod proxy;

@@ -21,6 +21,13 @@ pub struct Status {
     /// The previous release, which `upgrade` starts with, has neither this nor `commands`.
     #[serde(default)]
     pub setup: Vec<String>,
+    pub pod_network: Option<PodNetwork>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PodNetwork {
+    pub result: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -75,6 +82,10 @@ impl Status {
     /// Whether a line of the set-up has this text, in any case.
     pub fn has_set_up(&self, text: &str) -> bool {
         self.setup.iter().any(|line| line.to_lowercase().contains(&text.to_lowercase()))
+    }
+
+    pub fn pod_network_is(&self, result: &str) -> bool {
+        self.pod_network.as_ref().is_some_and(|it| it.result == result)
     }
 
     pub fn attempts_at(&self, stage: &str) -> u32 {

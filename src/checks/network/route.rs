@@ -161,4 +161,17 @@ mod tests {
             assert!(scratch.host.files.exists(&format!("{dir}/50-joinagent-route")), "{active}");
         }
     }
+
+    #[tokio::test]
+    async fn a_route_that_its_own_hook_is_about_to_add_is_no_repair() {
+        let scratch = without_route();
+        scratch.write("/etc/network/if-up.d/other", "");
+        let mut facts = scratch.facts(K3s, "network: {gateway: 192.0.2.1}");
+        assert_eq!(check("route", &facts).await.repairs.len(), 1);
+        scratch.fake.view.borrow_mut().default_routes.clear();
+        facts.lifecycle =
+            Lifecycle::Member(crate::lifecycle::Member { is_booting: true, ..Default::default() });
+        let report = check("route", &facts).await;
+        assert_eq!((report.repairs.len(), report.setup.len()), (0, 1));
+    }
 }

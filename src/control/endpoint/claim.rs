@@ -39,7 +39,9 @@ pub struct Claim {
     pub distribution: String,
     pub state: String,
     pub stage: String,
-    /// The first fault's summary, or else what the agent is doing.
+    /// The test's result; empty if there is none.
+    pub pod_network: String,
+    /// The first fault's summary, or else what breaks the pod network, or what the agent is doing.
     pub headline: String,
     pub fault_codes: Vec<String>,
     pub warning_codes: Vec<String>,
@@ -75,7 +77,9 @@ impl Claim {
         let is_key = |key: &&str| (1..=LONGEST_KEY).contains(&key.len()) && !key.contains(char::is_control);
         let key = |name| report[name].as_str().filter(is_key).map(str::to_owned).ok_or(Malformed::Key(name));
         let codes = |name: &str| list(&report[name]).map(code).collect();
-        let headline = list(&report["faults"]).next().map_or(&report["detail"], |fault| &fault["summary"]);
+        let tested = &report["pod_network"];
+        let detail = if tested["result"] == "broken" { &tested["reason"] } else { &report["detail"] };
+        let headline = list(&report["faults"]).next().map_or(detail, |fault| &fault["summary"]);
         Ok(Claim {
             machine: key("machine")?,
             run: key("run")?,
@@ -85,6 +89,7 @@ impl Claim {
             node: clipped(&report["node"], 253),
             distribution: word(&report["distribution"]),
             stage: word(&report["stage"]),
+            pod_network: word(&tested["result"]),
             headline: clipped(headline, LONGEST_LINE),
             fault_codes: codes("faults"),
             warning_codes: codes("warnings"),

@@ -70,6 +70,8 @@ pub struct MachineStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Failing,
+    /// Ready, with a broken pod network.
+    Isolated,
     Retrying,
     Silent,
     Joining,
@@ -84,6 +86,7 @@ impl MachineStatus {
             _ if self.claim.needs_a_person() => Standing::Failing,
             _ if self.claim.cause().is_some() => Standing::Retrying,
             _ if self.is_silent => Standing::Silent,
+            "ready" if self.claim.pod_network == "broken" => Standing::Isolated,
             "ready" => Standing::Ready,
             "idle" => Standing::Idle,
             _ => Standing::Joining,

@@ -130,7 +130,7 @@ fn table(fleet: &[MachineStatus], out: Output) -> String {
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let inks = fleet.iter().map(|machine| match machine.standing() {
         Standing::Failing => 31,
-        Standing::Retrying => 33,
+        Standing::Isolated | Standing::Retrying => 33,
         Standing::Joining => 36,
         Standing::Ready => 32,
         Standing::Silent | Standing::Idle => 2,
@@ -153,7 +153,8 @@ fn table(fleet: &[MachineStatus], out: Output) -> String {
 }
 
 fn row(MachineStatus { claim, unheard_for, is_silent, .. }: &MachineStatus) -> [String; 6] {
-    let cause = claim.cause().map(|code| format!("{code}: {}", claim.headline)).unwrap_or_default();
+    let cause = claim.cause().map(|code| format!("{code}: {}", claim.headline));
+    let cause = cause.or((claim.pod_network == "broken").then(|| claim.headline.clone())).unwrap_or_default();
     let heard = format!("{} ago{}", roughly(*unheard_for), if *is_silent { " (silent)" } else { "" });
     let cells = [
         (&claim.node, 63),

@@ -84,7 +84,14 @@ pub fn render(fleet: &mut Fleet, now: Time) -> prometheus::Result<String> {
         gauge("machines_silent", "Those of the machines that have stopped reporting.", "state", &STATES)?;
     let faults = gauge("faults", "Machines whose latest report has this fault.", "code", &codes)?;
     let warnings = gauge("warnings", "Machines whose latest report has this warning.", "code", &[])?;
+    let results = ["ok", "broken", "unknown"];
+    let tested =
+        gauge("pod_network", "Machines, by the result of their pod network's test.", "result", &results)?;
     for machine in &machines {
+        results
+            .iter()
+            .filter(|it| **it == machine.claim.pod_network)
+            .for_each(|it| tested.with_label_values(&[it]).inc());
         let (claim, state) = (&machine.claim, [metrics.label_value("state", &machine.claim.state, &STATES)]);
         states.with_label_values(&state).inc();
         silent.with_label_values(&state).add(machine.is_silent.into());

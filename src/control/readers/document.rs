@@ -76,6 +76,7 @@ fn understood(whole: &Value) -> Option<Draft> {
         warnings: each(&whole["warnings"], |entry| finding(entry, stage)),
         repairs: each(&whole["repairs"], |entry| finding(entry, stage)),
         setup: each(&whole["setup"], known::<String>),
+        pod_network: known(&whole["pod_network"]),
         ..Draft::new(machine, boot, run)
     })
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::faults::{Code, Fault, Stage};
-use crate::status::{Snapshot, State};
+use crate::status::{PodNetworkResult, Snapshot, State};
 
 /// A snapshot without its times, counts and evidence, which change at every attempt.
 pub struct Gist {
     pub state: State,
     stage: Stage,
     node: Option<String>,
+    pod_network: Option<PodNetworkResult>,
     /// Faults, warnings and repairs.
     findings: [Vec<(Code, String)>; 3],
     /// The warnings about delivery itself.
@@ -25,6 +26,7 @@ impl Gist {
             state: snapshot.state,
             stage: snapshot.stage,
             node: snapshot.node.clone(),
+            pod_network: snapshot.pod_network.as_ref().map(|it| it.result),
             findings: [
                 snapshot.faults.iter().map(|it| subject(it.code, &it.summary)).collect(),
                 warnings.iter().map(|it| subject(it.code, &it.summary)).collect(),
@@ -37,8 +39,8 @@ impl Gist {
     /// A warning about delivery is never news, or it would feed itself. Its end is, if a report has
     /// carried it; each such report has fewer of them than the last, so that cannot go on.
     pub fn is_news_after(&self, last: &Gist) -> bool {
-        (self.state, self.stage, &self.node, &self.findings)
-            != (last.state, last.stage, &last.node, &last.findings)
+        (self.state, self.stage, &self.node, self.pod_network, &self.findings)
+            != (last.state, last.stage, &last.node, last.pod_network, &last.findings)
             || (self.undelivered != last.undelivered && self.undelivered.is_subset(&last.undelivered))
     }
 

@@ -61,10 +61,26 @@ impl Cluster {
         };
         wait::until("the API server", readiness, |answer| answer == "ok")?;
         self.api_server.replace(Some(api_server));
+        self.start_controller_manager(&[])
+    }
+
+    /// From now on, each Node gets a /24 of this range.
+    pub fn allocate_pod_ranges(&self, range: &str) -> Result {
+        self.start_controller_manager(&["--allocate-node-cidrs", "--cluster-cidr", range])
+    }
+
+    fn start_controller_manager(&self, flags: &[&str]) -> Result {
+        self.controller_manager.take();
         let log = self.artefacts.join("kube-controller-manager.log");
-        let controller_manager = Daemon::start(&mut servers::controller_manager(&self.assets), &log)?;
+        let controller_manager = Daemon::start(servers::controller_manager(&self.assets).args(flags), &log)?;
         self.controller_manager.replace(Some(controller_manager));
         Ok(())
+    }
+
+    /// Only a scenario whose pods name no node needs one.
+    pub fn start_scheduler(&self) -> Result<Daemon> {
+        let flags = ["--leader-elect=false", "--secure-port=0"];
+        Daemon::start(self.client("kube-scheduler").args(flags), &self.artefacts.join("kube-scheduler.log"))
     }
 
     /// Connections are refused from now on; the cluster's data stays.
@@ -95,6 +111,11 @@ impl Cluster {
 
     pub fn create(&self, object: &serde_json::Value) -> Result {
         run_with_input(self.client("kubectl").args(["create", "-f", "-"]), &object.to_string()).map(drop)
+    }
+
+    /// Creates the object, or replaces it.
+    pub fn apply(&self, object: &serde_json::Value) -> Result {
+        run_with_input(self.client("kubectl").args(["apply", "-f", "-"]), &object.to_string()).map(drop)
     }
 
     /// Changes the address to which kubeadm's discovery sends nodes.

@@ -13,8 +13,16 @@ pub struct Node(pub Value);
 
 impl Node {
     pub fn is_ready(&self) -> bool {
-        let mut conditions = self.0["status"]["conditions"].as_array().into_iter().flatten();
-        conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+        self.condition("Ready") == Some("True")
+    }
+
+    /// The status of a condition.
+    pub fn condition(&self, kind: &str) -> Option<&str> {
+        self.0["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == kind)?["status"].as_str()
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.0["spec"]["unschedulable"] == true
     }
 }
 
@@ -77,7 +85,7 @@ impl Cluster {
     }
 }
 
-/// The spec of a pod that runs a shell script once. There is no scheduler, so it names its node.
+/// The spec of a pod that runs a shell script once. It names its node, and so needs no scheduler.
 pub fn pod(image: &str, node: &str, script: &str) -> Value {
     let container = json!({
         "name": "probe", "image": image, "command": ["sh", "-ec", script],

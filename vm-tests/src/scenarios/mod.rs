@@ -32,6 +32,7 @@ mod clones;
 mod fleet;
 mod hardships;
 mod packages;
+mod pod_network;
 pub(crate) mod profiles;
 mod rancher;
 mod reports;
@@ -66,6 +67,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
     [
         JOINS,
         profiles::ALL,
+        pod_network::ALL,
         rancher::ALL,
         settings::ALL,
         packages::ALL,

@@ -14,8 +14,18 @@ use crate::{Error, Result};
 
 const VERSION: &str = "1.34.3";
 const ETCD_RELEASE: &str = "v3.6.5";
-const PROGRAMS: [&str; 6] =
-    ["etcd", "kube-apiserver", "kube-controller-manager", "kubeadm", "kubectl", "kubelet"];
+const COREDNS_VERSION: &str = "1.8.4";
+const PROGRAMS: [&str; 9] = [
+    "coredns",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "kubeadm",
+    "kubectl",
+    "kubelet",
+];
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Kubernetes {
@@ -32,7 +42,8 @@ impl Kubernetes {
             Some(programs) => programs,
             None => {
                 let fetch = if find("micromamba").is_some() { from_conda_forge } else { from_releases };
-                let folder = cache::folder("kubernetes", VERSION.as_bytes(), fetch)?;
+                let folder =
+                    cache::folder("kubernetes", format!("{VERSION} {COREDNS_VERSION}").as_bytes(), fetch)?;
                 PROGRAMS.iter().map(|&name| (name.to_owned(), folder.join("bin").join(name))).collect()
             }
         };
@@ -40,7 +51,7 @@ impl Kubernetes {
         Ok(Self { version: version.trim().to_owned(), programs })
     }
 
-    /// The path of etcd, kube-apiserver, kube-controller-manager, kubeadm, kubectl or kubelet.
+    /// The path of one of [`PROGRAMS`].
     pub fn program(&self, name: &str) -> &Path {
         &self.programs[name]
     }
@@ -50,25 +61,43 @@ fn from_conda_forge(folder: &Path) -> Result {
     let packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={VERSION}"));
     let prefix = folder.join("conda");
     let create = ["create", "--yes", "--quiet", "-c", "conda-forge", "--prefix"];
-    run(command("micromamba").args(create).arg(&prefix).args(packages).arg("etcd"))?;
+    run(command("micromamba")
+        .args(create)
+        .arg(&prefix)
+        .args(packages)
+        .args(["etcd", &format!("coredns={COREDNS_VERSION}")]))?;
     std::os::unix::fs::symlink("conda/bin", folder.join("bin")).doing("link the programs' folder")
 }
 
 fn from_releases(folder: &Path) -> Result {
     let bin = folder.join("bin");
     fs::create_dir(&bin).doing("create the programs' folder")?;
-    for name in PROGRAMS.into_iter().filter(|&name| name != "etcd") {
+    for name in PROGRAMS.into_iter().filter(|name| name.starts_with("kube")) {
         let url = format!("https://dl.k8s.io/release/v{VERSION}/bin/linux/amd64/{name}");
         download(&url, &format!("{url}.sha256"), &bin.join(name))?;
         fs::set_permissions(bin.join(name), fs::Permissions::from_mode(0o755)).doing(name)?;
     }
     let release = format!("https://github.com/etcd-io/etcd/releases/download/{ETCD_RELEASE}");
     let stem = format!("etcd-{ETCD_RELEASE}-linux-amd64");
-    let archive = folder.join(format!("{stem}.tar.gz"));
-    download(&format!("{release}/{stem}.tar.gz"), &format!("{release}/SHA256SUMS"), &archive)?;
-    let unpack = ["--strip-components=1", "--no-same-owner", &format!("{stem}/etcd")];
-    run(command("tar").arg("-xf").arg(&archive).arg("-C").arg(&bin).args(unpack))?;
-    fs::remove_file(archive).doing("remove etcd's archive")
+    unpack(
+        &format!("{release}/{stem}.tar.gz"),
+        &format!("{release}/SHA256SUMS"),
+        &format!("{stem}/etcd"),
+        &bin,
+    )?;
+    let url = format!(
+        "https://github.com/coredns/coredns/releases/download/v{COREDNS_VERSION}/coredns_{COREDNS_VERSION}_linux_amd64.tgz"
+    );
+    unpack(&url, &format!("{url}.sha256"), "coredns", &bin)
+}
+
+/// Puts one member of an archive into `bin`.
+fn unpack(url: &str, checksums_url: &str, member: &str, bin: &Path) -> Result {
+    let archive = bin.join("archive");
+    download(url, checksums_url, &archive)?;
+    let options = ["--transform=s,.*/,,", "--no-same-owner", member];
+    run(command("tar").arg("-xf").arg(&archive).arg("-C").arg(bin).args(options))?;
+    fs::remove_file(archive).doing("remove the archive")
 }
 
 fn download(url: &str, checksums_url: &str, file: &Path) -> Result {

@@ -80,6 +80,7 @@ impl Overview {
     fn section(&self, standing: Standing, groups: &[Group<'_>], is_alone: bool) -> Markup {
         let (name, tone, meaning) = match standing {
             Standing::Failing => ("Failing", "bad", "someone has to act"),
+            Standing::Isolated => ("Isolated", "bad", "Ready, but their pods cannot talk"),
             Standing::Retrying => ("Retrying", "warn", "the fault may clear by itself"),
             Standing::Silent => ("Silent", "quiet", "powered off, destroyed or cut off"),
             Standing::Joining => ("Joining", "busy", "no fault so far"),

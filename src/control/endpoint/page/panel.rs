@@ -58,6 +58,7 @@ fn panel(machine: &MachineStatus, report: &Value) -> Markup {
         ("Distribution", &claim.distribution),
         ("Agent", &word(&report["agent_version"])),
         ("Reported", &claim.updated),
+        ("Pod network", &claim.pod_network),
     ];
     let segment = byte_serialize(claim.machine.as_bytes()).collect::<String>().replace('+', "%20");
     let fault_tone = if claim.needs_a_person() { "bad" } else { "warn" };

@@ -29,6 +29,19 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
         and ["untolerated taint", "didn't tolerate", "Taints:", "=true:NoSchedule"]
         unless ["kubectl taint", "op=Exists", "--register-with-taints"];
 
+    cause(FirewallBlocks) => ["[UFW BLOCK]", "_REJECT: ", "_DROP: "]
+        and ["DPT=8472 ", "DPT=4789 ", "IN=cni0 OUT=flannel", "IN=flannel.1 OUT=cni0"];
+    cause(KubeletPortBlocked) => ["[UFW BLOCK]", "_REJECT: ", "_DROP: "] and ["DPT=10250 "] and [" SYN "];
+    hint(KubeletPortBlocked) => [":10250: i/o timeout", ":10250: connect: no route to host"];
+    hint(PodNetworkBlocked) => ["->10.96.0.10:53: i/o timeout", "->10.43.0.10:53: i/o timeout"];
+    cause(VxlanChecksumOffload) => ["bad udp cksum"] and [".8472: ", ".4789: ", ".otv: "] and [" In "];
+    cause(PodMtuMismatch) => ["need to frag (mtu"] and [" flannel.1 ", " cni0 ", " vxlan.calico "];
+    hint(OverlayInterfaceWrong) => ["Defaulting external address to interface address (10.0.2.15)"];
+    cause(CsrUnapproved) => ["certificate signing request is denied"];
+    symptom(CsrUnapproved).lasting() => ["no serving certificate available for the kubelet"];
+    symptom(CsrUnapproved) => ["kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client-kubelet"]
+        and [" Pending ", " Denied "];
+
     symptom(CniNotReady).repeating() => ["failed to find plugin"] and [" in path"];
     // In `kubectl describe`, a condition is the present state and a count is of a lasting event.
     hint(CniNotReady) => ["NetworkPluginNotReady", "failed to setup network for sandbox"]

@@ -25,6 +25,12 @@ fn make_template(lab: &Lab, stock: VmSpec) -> Result<Rc<Vm>> {
     let [package, _] = lab.assets.installers.debs()?;
     let vm = lab.boot(stock.without_agent().program("/root/joinagent.deb", package))?;
     vm.run("dpkg -i /root/joinagent.deb")?;
+    // As Kubernetes' manual asks. The rest of the firewall stays closed.
+    match lab.profile {
+        Netinst => drop(vm.run("ufw allow 10250/tcp")?),
+        Enterprise => drop(vm.run("firewall-cmd --permanent --add-port 10250/tcp")?),
+        Cloud | Current => {}
+    }
     let sealed: serde_json::Value = serde_json::from_str(&vm.run("joinagent seal --json")?)?;
     let hazards = sealed["hazards"].as_array().into_iter().flatten().filter_map(|it| it["kind"].as_str());
     ensure_eq!(
