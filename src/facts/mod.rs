@@ -15,7 +15,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -86,6 +86,7 @@ pub struct Facts {
     pub announce: Rc<dyn Fn(String)>,
     /// A failure of the pod network that has only just begun is not named yet.
     pub is_pod_failure_new: Cell<bool>,
+    began: Instant,
     ready_node: OnceCell<Option<(Node, Client)>>,
     pod_test: tokio::sync::Mutex<Option<pod_network::PodTestResult>>,
     token: OnceCell<Result<Secret, Fault>>,
@@ -112,6 +113,7 @@ impl Facts {
             cache: Rc::default(),
             announce: Rc::new(drop),
             is_pod_failure_new: false.into(),
+            began: Instant::now(),
             ready_node: OnceCell::new(),
             pod_test: None.into(),
             token: OnceCell::new(),

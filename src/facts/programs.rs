@@ -27,6 +27,12 @@ impl Facts {
         self.answer_of(name, &arguments.join(" "), "", ask).await
     }
 
+    /// The same, valid only for this pass.
+    pub async fn current_output_of(&self, name: &str, arguments: &[&str]) -> Result<String, HostError> {
+        let ask = async |path: &str| Program::new(&self.host.files, path, arguments)?.stdout().await;
+        self.answer_of(name, &arguments.join(" "), &format!("{:?}", self.began), ask).await
+    }
+
     /// The latest answer to each question is kept, while the program and `input` are unchanged.
     /// `ask` is given the program's path.
     pub async fn answer_of(

@@ -8,7 +8,6 @@ use super::nftables::{Chain, Packet, Ruleset};
 use crate::checks::prelude::*;
 use crate::facts::pod_network::{PodTest, flannel_setting};
 use crate::host::pod_probe::{Peer, Tunnel};
-use crate::host::programs::Program;
 
 pub struct Traffic {
     /// One of its packets.
@@ -136,12 +135,9 @@ impl Firewall {
     async fn rules(&self, facts: &Facts, Traffic { packet, sources }: &Traffic) -> Vec<[String; 2]> {
         let zone = match self {
             Firewall::Firewalld if !packet.is_forwarded() => {
-                let ask = async {
-                    Program::new(&facts.files, "firewall-cmd", &["--get-zone-of-interface", &packet.link])?
-                        .stdout()
-                        .await
-                };
-                ask.await.map(|it| format!(" --zone {}", it.trim())).unwrap_or_default()
+                let zone =
+                    facts.current_output_of("firewall-cmd", &["--get-zone-of-interface", &packet.link]).await;
+                zone.map(|it| format!(" --zone {}", it.trim())).unwrap_or_default()
             }
             _ => String::new(),
         };

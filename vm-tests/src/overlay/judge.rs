@@ -10,7 +10,7 @@ use crate::{Lab, Result, Vm, ensure, wait};
 
 /// The kubelet's port may be closed, so scripts reach it through a pipe.
 const SERVE: &str = "cd /judge; rm -f *; mkfifo ask answer; touch up
-    while :; do if sh -c \"$(cat ask)\" >log 2>&1; then echo yes; else echo no; fi >answer; done";
+    while :; do if sh -c \"$(cat ask)\" >log 2>&1; then echo yes >answer; else echo no >answer; fi; done";
 
 pub struct Judge<'a> {
     lab: &'a Lab,

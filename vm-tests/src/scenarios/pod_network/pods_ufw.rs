@@ -7,10 +7,10 @@ use crate::{Lab, Result, Vm, VmSpec, ensure, ensure_eq, wait};
 /// The lab cannot corrupt checksums. So while offload is on, a rule drops TCP and UDP in the tunnel.
 const ETHTOOL: &str = r#"/usr/sbin/ethtool "$@"
 [ "$1" = -K ] || exit 0
-nft 'add table ip offload; delete table ip offload'
+nft 'add table ip checksums; delete table ip checksums'
 if /usr/sbin/ethtool -k flannel.1 | grep -q 'tx-checksum-ip-generic: on'; then
-    nft 'add table ip offload; add chain ip offload out { type filter hook postrouting priority 0; }
-        add rule ip offload out oifname flannel.1 meta l4proto { tcp, udp } drop'
+    nft 'add table ip checksums; add chain ip checksums out { type filter hook postrouting priority 0; }
+        add rule ip checksums out oifname flannel.1 meta l4proto { tcp, udp } drop'
 fi"#;
 
 pub fn run(lab: &Lab) -> Result {
@@ -28,6 +28,9 @@ pub fn run(lab: &Lab) -> Result {
     named(lab, &vm, due, "firewall-blocks", "ufw drops the pod network's tunnel")?;
     named(lab, &vm, due, "kubelet-port-blocked", "ufw")?;
     named(lab, &vm, due, "csr-unapproved", "serving")?;
+    let seen = vm.exec("joinagent doctor")?.stdout;
+    lab.note(&seen);
+    ensure!(seen.contains("ufw allow from 192.0.2.0/24 to any port 8472 proto udp"), "`doctor` has no cure");
     judge.confirms("broken")?;
     lab.follow_remedy(&vm, "firewall-blocks")?;
     judge.confirms("ok")?;
