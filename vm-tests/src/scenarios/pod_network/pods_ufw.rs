@@ -68,7 +68,9 @@ fn offload(lab: &Lab, vm: &Vm, judge: &Judge) -> Result {
     vm.wait_for_status("the repair", |it| it.repaired(CODE))?;
     judge.confirms("ok")?;
     // As at a boot, the device is made anew, and udev has to switch offload off.
-    let features = vm.run("systemctl restart lab-flannel; udevadm settle; ethtool -k flannel.1")?;
+    let features = vm.run(
+        "udevadm control --reload; systemctl restart lab-flannel; udevadm settle; ethtool -k flannel.1",
+    )?;
     ensure!(features.contains("tx-checksum-ip-generic: off"), "the repair has not lasted:\n{features}");
     judge.confirms("ok").map(drop)
 }

@@ -13,8 +13,8 @@ const SWITCHES: &str = "debug with-node-id selinux protect-kernel-defaults nonro
 const VALUED: &str = "config v vmodule log data-dir server token token-file node-name node-label node-taint \
     node-ip node-external-ip node-internal-dns node-external-dns resolv-conf kubelet-arg kube-proxy-arg \
     private-registry snapshotter lb-server-port bind-address default-runtime container-runtime-endpoint \
-    image-credential-provider-bin-dir image-credential-provider-config airgap-extra-registry";
-const K3S_ONLY: &str = "flannel-iface flannel-conf flannel-cni-conf pause-image vpn-auth vpn-auth-file";
+    image-credential-provider-bin-dir image-credential-provider-config airgap-extra-registry pause-image";
+const K3S_ONLY: &str = "flannel-iface flannel-conf flannel-cni-conf vpn-auth vpn-auth-file";
 const RKE2_ONLY: &str = "cloud-provider-name cloud-provider-config profile runtime-image kubelet-path";
 
 /// Flags with the variable that stands in for each, after `K3S_` or `RKE2_`.
