@@ -86,7 +86,7 @@ fn configure(texts: &[&[u8]]) -> Option<Merged> {
     let saved = config::without_token(merged.tree.clone());
     let (_, edited) = config::in_force(&saved, &merged, config::LiveSettings::AllButIdentity)
         .expect("saved settings are valid");
-    assert!(edited.is_empty(), "{edited:?} count as edited, and were not");
+    assert!(edited == Default::default(), "{edited:?} count as edited, and were not");
     Some(merged)
 }
 

@@ -115,3 +115,67 @@ fn loosely_written_yaml_is_read() {
         assert!(shown.contains("v: '1.10'"), "{text:?} gave {shown}");
     }
 }
+
+/// The exit code of `config check` on these files, and all that it prints.
+fn check(texts: &[&str], flags: &[&str]) -> io::Result<(Option<i32>, String)> {
+    let files = Vec::from_iter(["a", "b"].into_iter().zip(texts.iter().map(|it| it.as_bytes())));
+    let given = files.iter().flat_map(|(name, _)| ["--config", name]);
+    let output = run(
+        &files,
+        &Vec::from_iter(["config", "check"].into_iter().chain(given).chain(flags.iter().copied())),
+    )?;
+    Ok((output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()))
+}
+
+const KUBEADM: &str = "cluster:\n  server: a:6443\n  token: abcdef.0123456789abcdef\n  ca_hashes: sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef\n";
+
+#[test]
+fn check_refuses_what_cannot_join_and_the_daemons_reader_still_takes_it() {
+    for (layer, said) in [
+        ("cluster: {distribution: kubeadm, ca_hashes: []}", "cluster.ca_hashes - kubeadm needs it"),
+        ("cluster:\n  token: nope", "b:2: cluster.token - is not of kubeadm's form"),
+        ("cluster: {distribution: k3s, ca_hashes: [], token: 'K10ab::node:x'}", "the CA hash in the token"),
+        ("node: {labels: {node-role.kubernetes.io/worker: ''}}", "may not give itself this label"),
+        ("node:\n  kubelet:\n    maxpods: 150", "b:3: node.kubelet.maxpods - "),
+        ("node: {kubelet: {kubeReserved: {memory: 1GB}}}", "expected a quantity"),
+        ("cluster: {extra_config: {nodeRegistration: {criSockett: a}}}", "the nearest is `criSocket`"),
+    ] {
+        let (code, output) = check(&[KUBEADM, layer], &[]).unwrap();
+        assert!(
+            code == Some(2) && output.contains(said) && !output.contains("is valid"),
+            "{layer}: {output}"
+        );
+        assert!(show(layer).unwrap().1, "{layer}");
+    }
+}
+
+#[test]
+fn check_only_warns_of_what_a_newer_kubelet_may_know() {
+    let (code, output) = check(&[KUBEADM, "node: {kubelet: {maxPodsPerZone: 3}}"], &[]).unwrap();
+    assert!(
+        code == Some(0) && output.starts_with("warning: b:1: ") && output.contains("the nearest is"),
+        "{output}"
+    );
+}
+
+#[test]
+fn check_takes_a_templates_layer_and_user_data_alone_or_together() {
+    let layer = "cluster: {distribution: kubeadm}";
+    let user_data = |config: &str| {
+        format!("#cloud-config\nwrite_files: [{{path: /etc/joinagent/config.yaml, content: {config:?}}}]")
+    };
+    let (valid, without_pin) =
+        (user_data(KUBEADM), user_data("cluster: {server: a, token: abcdef.0123456789abcdef}"));
+    for (texts, flags, code, said) in [
+        (&[layer][..], &[][..], 2, "--partial"),
+        (&[layer], &["--partial"], 0, "is valid"),
+        (&[&valid], &[], 0, "is valid"),
+        (&[layer, &valid], &[], 0, "is valid"),
+        (&[layer, &without_pin], &[], 2, "ca_hashes"),
+        (&[&user_data("\nnode: {nam: a}")], &["--partial"], 2, "a: /etc/joinagent/config.yaml:2: node.nam"),
+        (&["#cloud-config\nhostname: a"], &["--partial"], 2, "writes no file under /etc/joinagent"),
+    ] {
+        let (exit, output) = check(texts, flags).unwrap();
+        assert!(exit == Some(code) && output.contains(said), "{texts:?}: {output}");
+    }
+}

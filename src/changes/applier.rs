@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::ledger::{self, Entry, Ledger, Listing};
+use super::rollback::Checkpoint;
 use super::undo::{Backup, FileUndo, Undo};
 use super::{Change, FileChange, Reader, digest};
 use crate::faults::{Code, Fault, fault};
@@ -38,11 +39,12 @@ pub struct Applier {
     /// In a dry run, what would have been done. Files then change only in `host`'s view of them.
     planned: Option<RefCell<Vec<Listing>>>,
     busy: Rc<()>,
+    pub(super) checkpoint: RefCell<Option<Checkpoint>>,
 }
 
 impl Applier {
     pub fn new(host: &Host) -> Applier {
-        Applier { host: host.clone(), planned: None, busy: Rc::default() }
+        Applier { host: host.clone(), planned: None, busy: Rc::default(), checkpoint: None.into() }
     }
 
     pub fn dry(host: &Host) -> Applier {
@@ -119,6 +121,7 @@ impl Applier {
     }
 
     fn list(&self, listing: Listing) {
+        self.checkpoint.borrow_mut().iter_mut().for_each(|it| it.made.push(listing.clone()));
         let mut planned = self.planned.as_ref().map(RefCell::borrow_mut);
         planned.take_if(|it| !it.contains(&listing)).into_iter().for_each(|mut it| it.push(listing.clone()));
     }
@@ -251,6 +254,7 @@ impl Applier {
 
     /// Noted before the edit, so that a crash between the two loses no reload or restart.
     pub fn notify(&self, readers: &[Reader]) -> Result<(), HostError> {
+        self.checkpoint.borrow_mut().iter_mut().for_each(|it| it.readers.extend_from_slice(readers));
         readers.iter().try_for_each(|reader| self.note(&note_for(reader)))
     }
 
@@ -260,7 +264,7 @@ impl Applier {
         if self.is_dry() { Ok(()) } else { self.host.files.touch(path) }
     }
 
-    async fn reload(&self) -> Result<(), HostError> {
+    pub(super) async fn reload(&self) -> Result<(), HostError> {
         let Host { files, systemd, .. } = &self.host;
         for reader in [Reader::Systemd, Reader::Networkd, Reader::Resolved, Reader::NetworkManager] {
             if self.is_dry() || !files.exists(&note_for(&reader)) {
@@ -291,6 +295,7 @@ impl Applier {
     }
 
     pub(super) async fn write(&self, path: &str, content: Vec<u8>, mode: u32) -> Result<(), HostError> {
+        self.remember(path)?;
         self.plan(path, Some(&content));
         let path = path.to_owned();
         let write = move |files: &Files| {
@@ -303,6 +308,7 @@ impl Applier {
     /// Removes one of the agent's own files.
     pub async fn remove(&self, path: &str) -> Result<(), HostError> {
         if self.host.files.has_entry(path) {
+            self.remember(path)?;
             self.plan(path, None);
             let path = path.to_owned();
             self.on_disk(move |files| files.remove(&path)).await?;

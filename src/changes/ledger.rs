@@ -65,6 +65,17 @@ impl Ledger {
         Ok(saved.unwrap_or_else(|| legacy::recognise(files)))
     }
 
+    /// The owners of changes to files that no longer hold what joinagent last wrote.
+    pub fn overwritten(&self, files: &FileView) -> Vec<String> {
+        let is_intact = |path: &str| {
+            let last =
+                self.entries.iter().rfind(|it| it.listing.target == path).and_then(|it| it.undo.as_ref());
+            let Some(Undo::File(undo)) = last else { return true };
+            files.read_bytes(path).map_or(true, |content| undo.is_ours(content.as_deref()))
+        };
+        self.entries.iter().filter(|it| !is_intact(&it.listing.target)).map(|it| it.owner.clone()).collect()
+    }
+
     /// The host's name as it would be had joinagent not set it.
     pub fn original_host_name(&self, files: &FileView) -> String {
         let current = kernel::host_name(files);

@@ -4,6 +4,7 @@ mod applier;
 mod file;
 mod ledger;
 mod legacy;
+mod rollback;
 #[cfg(test)]
 pub mod tests;
 mod undo;

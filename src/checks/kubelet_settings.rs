@@ -2,6 +2,7 @@
 
 use crate::checks::prelude::*;
 use crate::distro::environment_files;
+use crate::facts::with_flag_remedy;
 
 /// Flags that guides still recommend, each with the minor version that removed it.
 const REMOVED_FLAGS: [(&str, u64); 9] = [
@@ -27,7 +28,8 @@ pub async fn labels_inputs(facts: &Facts) -> Option<Value> {
 pub async fn labels(facts: &Facts) -> Observation {
     facts.distro.agent_config(&facts.files, &facts.settings)?;
     let reserved = reserved_labels(facts);
-    let Some(label) = reserved.first().filter(|_| facts.overrides()["drops_reserved_labels"] != true) else {
+    let is_dropped = facts.lifecycle.is_member() || facts.overrides()["drops_reserved_labels"] == true;
+    let Some(label) = reserved.first().filter(|_| !is_dropped) else {
         return Ok(Vec::new());
     };
     let fault = fault!(Code::KubeletConfigInvalid, "a kubelet may not give its own Node the label {label}")
@@ -36,6 +38,15 @@ pub async fn labels(facts: &Facts) -> Observation {
     let summary = format!("left out the reserved labels {}", reserved.join(", "));
     let settings = json!({"drops_reserved_labels": true});
     Finding::fault(fault).overridden_by(facts, summary, "labels", settings).into()
+}
+
+/// The kubelet passes over a field that it does not know. For any other mistake, its own error is the judge.
+pub async fn fields(facts: &Facts) -> Observation {
+    let unknown = crate::config::lint::unknown_kubelet_fields(&facts.settings.node.kubelet);
+    Ok(unknown
+        .into_iter()
+        .map(|it| Finding::warning(Fault::new(Code::ConfigInvalid, it.to_string())))
+        .collect())
 }
 
 /// In a join the kubelet says this itself, and it cannot be wrong about it.
@@ -53,7 +64,7 @@ pub async fn flags(facts: &Facts) -> Observation {
                     Code::KubeletConfigInvalid,
                     "{path} passes --{flag}, which the kubelet lost in 1.{since}"
                 );
-                findings.push(Finding::fault(fault));
+                findings.push(Finding::fault(with_flag_remedy(facts, fault, flag)));
             }
         }
     }

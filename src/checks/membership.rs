@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use crate::checks::prelude::*;
+use crate::facts::health::{self, Health};
 use crate::facts::{credentials, unit_trouble};
 use crate::lifecycle::naming::{self, Claim};
-use crate::lifecycle::readiness::Readiness;
 
 const RECENT: Duration = Duration::from_secs(90);
 
@@ -50,28 +50,26 @@ pub async fn name_is_free(facts: &Facts) -> Observation {
     }
 }
 
-/// The Node is Ready; if not, what its unit's journal says.
+/// The node works; if not, what its unit's journal says.
 pub async fn node_is_ready(facts: &Facts) -> Observation {
-    let verdict = match facts.lifecycle.has_registered() {
-        true => match credentials::readiness(facts).await {
-            Ok((Readiness::Ready, _)) => return Ok(Vec::new()),
-            Ok((Readiness::NotYet { fault, .. }, _)) | Err(fault) => Some(fault),
+    let faults = match facts.lifecycle.has_registered() {
+        true => match health::of(facts).await.0 {
+            Health::Ready => Vec::new(),
+            Health::Broken(faults) => faults,
+            Health::NotYet { fault, .. } => {
+                [health::deeper_causes(facts, &fault).await, vec![fault]].concat()
+            }
         },
-        false => None,
+        false => {
+            let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
+            if !unit.is_loaded || (unit.is_stopped() && !unit.has_crashed()) {
+                return Ok(Vec::new());
+            }
+            let mut faults = unit_trouble(facts, &facts.layout.unit, SystemTime::now() - RECENT).await;
+            // Before kubeadm has run, a kubelet that keeps exiting is normal.
+            faults.retain(|fault| fault.code != Code::Unknown);
+            faults
+        }
     };
-    let unit = facts.unit(&facts.layout.unit).await.unwrap_or_default();
-    let mut faults = Vec::new();
-    if unit.is_loaded && (!unit.is_stopped() || unit.has_crashed()) {
-        faults = unit_trouble(facts, &facts.layout.unit, SystemTime::now() - RECENT).await;
-        // Before kubeadm has run, a kubelet that keeps exiting is normal.
-        faults.retain(|fault| {
-            fault.code != Code::Unknown || (unit.has_crashed() && facts.lifecycle.has_registered())
-        });
-    }
-    faults.extend(
-        verdict.filter(|verdict| {
-            !faults.iter().any(|it| it.code == verdict.code || verdict.code == Code::Unknown)
-        }),
-    );
     Ok(faults.into_iter().map(Finding::fault).collect())
 }

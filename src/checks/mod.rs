@@ -3,6 +3,7 @@
 
 #[cfg(test)]
 mod convergence_tests;
+mod drift;
 mod finding;
 mod host;
 mod hostname;
@@ -93,20 +94,23 @@ pub const ALL: &[Entry] = entries! {
     "programs", Install, Setup, programs::observe;
     "containerd settings", Runtime, Setup, runtime::containerd_settings::observe, runtime::containerd_settings::inputs;
     "snapshotter", Runtime, Setup, runtime::snapshotter::observe, runtime::snapshotter::inputs;
-    "registry directory", Runtime, Setup, runtime::registries::directory, runtime::registries::directory_inputs;
+    "registry directory", Runtime, Settings, runtime::registries::directory, runtime::registries::directory_inputs;
     "registries", Runtime, Credentials, runtime::registries::registries, runtime::registries::registries_inputs;
     "registry logins", Runtime, Credentials, runtime::logins::observe, runtime::logins::inputs;
-    "proxy", Runtime, Setup, runtime::proxy::observe, runtime::proxy::inputs;
-    "runtime", Runtime, Setup, runtime::service::observe;
+    "proxy", Runtime, Settings, runtime::proxy::observe, runtime::proxy::inputs;
+    "runtime", Runtime, Vital, runtime::service::observe;
     "pod resolver", Runtime, Setup, runtime::pod_resolver::observe, runtime::pod_resolver::inputs;
     "sandbox image", Runtime, Advisory, runtime::pulls::sandbox_image;
     "mirrors", Runtime, Advisory, runtime::pulls::mirrors;
     "kubelet settings", Join, Setup, kubelet_settings::labels, kubelet_settings::labels_inputs;
+    "kubelet fields", Join, Guarded, kubelet_settings::fields;
     "kubelet flags", Join, Diagnosis, kubelet_settings::flags;
     "agent directory", Join, Credentials, node_files::agent_directory;
+    "kubelet files", Join, Drift, drift::kubelet;
     "node configuration", Join, Join, node_files::configuration, node_files::configuration_inputs;
     "token", Join, Credentials, node_files::token, node_files::token_inputs;
     "token rights", Join, Credentials, node_files::token_rights;
+    "node metadata", Join, Drift, drift::node;
     "node name", Join, Diagnosis, membership::name_is_free;
     "pod network", Ready, Recovery, runtime::pod_network::observe;
     "node", Ready, Diagnosis, membership::node_is_ready;

@@ -69,7 +69,7 @@ pub async fn token(facts: &Facts) -> Observation {
         token => token?,
     };
     // The agent would not start again with a token that its server refuses.
-    match facts.server().await {
+    match facts.server().await.and_then(|told| told.token_fault.clone().map_or(Ok(()), Err)) {
         Err(fault) if lifecycle.is_member() => {
             return Finding::warning(fault.evidence("the token of the join stays in use")).into();
         }

@@ -8,8 +8,9 @@ use serde_json::json;
 use super::finding::{Cure, Finding, Severity, Trouble};
 use super::{ALL, Entry, pod_traffic};
 use crate::changes::{self, Applier, Change, Ledger, Origin, digest};
+use crate::config::Guard;
 use crate::facts::Facts;
-use crate::faults::{Code, Fault, Stage};
+use crate::faults::{Code, Fault, Stage, fault};
 use crate::lifecycle::{Caller, Rule};
 use crate::runtime;
 use crate::status::{PodNetworkResult, Repair};
@@ -51,7 +52,12 @@ pub struct Runner<'a> {
 
 impl Runner<'_> {
     pub fn rule(&self, entry: &Entry) -> Rule {
-        self.facts.lifecycle.rule(entry.scope, self.caller, self.facts.settings.guard)
+        let guard = self.facts.settings.guard;
+        let rule = self.facts.lifecycle.rule(entry.scope, self.caller, guard);
+        // These checks are too costly for every pass of the guard, and the ledger shows when one is due.
+        let may_drift =
+            entry.scope.follows_settings() && (guard != Guard::Off || self.caller != Caller::Daemon);
+        Rule { runs: rule.runs || (may_drift && self.facts.is_overwritten(entry.name)), ..rule }
     }
 
     /// From the host stage on, what a machine needs depends on the distribution.
@@ -80,7 +86,16 @@ impl Runner<'_> {
             let is_it = |code: &&Code| code.name() == name && !self.facts.settings.allows_repair(**code);
             !self.facts.lifecycle.is_member() && Code::ALL.iter().find(is_it).is_some()
         };
+        // Later edits of containerd's file would go with it, and `apply` makes only its own checks' again.
+        let is_built_on = |made: &changes::Entry| {
+            let later = ledger.entries.iter().skip_while(|it| it.listing != made.listing);
+            let mut on_top = later.filter(|it| it.listing.target == made.listing.target);
+            stage == Stage::Runtime
+                && self.facts.lifecycle.is_member()
+                && on_top.any(|it| !wanted.contains_key(it.owner.as_str()))
+        };
         let is_stale = |made: &changes::Entry| match (wanted.get(made.owner.as_str()), &made.inputs) {
+            _ if is_built_on(made) => false,
             (Some(now), Some(then)) => {
                 now.as_ref().is_some_and(|now| now != then) || is_off(&made.listing.code)
             }
@@ -118,6 +133,7 @@ impl Runner<'_> {
         };
         for finding in findings {
             let result = tried.iter().find(|(old, _)| is_same(old, &finding)).map(|(_, result)| result);
+            let finding = if rule.repairs { finding } else { self.as_drift(entry, finding) };
             let Finding { mut fault, mut severity, cure, undecided } = finding;
             report.undecided.extend(undecided.map(|why| (entry.name, why.to_owned())));
             match (result, cure) {
@@ -145,6 +161,26 @@ impl Runner<'_> {
         report
     }
 
+    /// Set-up that is due again, because something else has written over it.
+    fn as_drift(&self, entry: &Entry, finding: Finding) -> Finding {
+        let changes = finding.cure.iter().filter(|it| it.is_setup).flat_map(|it| &it.changes);
+        let paths =
+            Vec::from_iter(changes.filter(|it| !it.is_in_place(&self.facts.files)).filter_map(|change| {
+                match change {
+                    Change::File(file) => Some(file.path.as_str()),
+                    _ => None,
+                }
+            }));
+        if paths.is_empty() || !entry.scope.follows_settings() || !self.facts.is_overwritten(entry.name) {
+            return finding;
+        }
+        Finding::warning(fault!(
+            Code::ConfigDrift,
+            "something else has changed or removed {}",
+            paths.join(", ")
+        ))
+    }
+
     /// The same signs have other causes, so this repair is a trial.
     async fn keep_if_pods_work(&self, entry: &Entry) -> Result<(), Fault> {
         if pod_traffic::verdict(self.facts).await.status.result == PodNetworkResult::Ok {
@@ -158,7 +194,9 @@ impl Runner<'_> {
     async fn observe(&self, entry: &Entry, report: &mut Report) -> Vec<Finding> {
         let (why, is_undecided) = match (entry.observe)(self.facts).await {
             Ok(findings) => return findings,
-            Err(Trouble::Unavailable(_)) if self.caller != Caller::Daemon => {
+            Err(Trouble::Unavailable(_))
+                if self.caller != Caller::Daemon || self.facts.lifecycle.is_guarded() =>
+            {
                 ("systemd or the network cannot be asked", true)
             }
             Err(Trouble::Failed(fault) | Trouble::Unavailable(fault)) => return vec![Finding::fault(*fault)],

@@ -41,6 +41,9 @@ pub async fn observe(facts: &Facts) -> Observation {
             Ok(_) => Ok(facts.server().await.ok()),
             Err(fault) => Err(fault),
         },
+        None if facts.lifecycle.is_member() => {
+            return Err(Trouble::Skipped("the kubelet has no credentials"));
+        }
         None if facts.settings.names_a_cluster() => facts.server().await.map(Some),
         None => return Err(Trouble::Skipped("no server is configured")),
     };

@@ -37,12 +37,12 @@ pub fn show_plan(plan: Plan, out: Output) -> Exit {
     Exit::Success
 }
 
-fn count(changes: &[Listing]) -> String {
+pub fn count(changes: &[Listing]) -> String {
     format!("{} change{}", changes.len(), if changes.len() == 1 { "" } else { "s" })
 }
 
 /// Makes each safe to show, and prints it unless JSON is wanted.
-fn shown(changes: impl IntoIterator<Item = Listing>, out: Output) -> Vec<Listing> {
+pub fn shown(changes: impl IntoIterator<Item = Listing>, out: Output) -> Vec<Listing> {
     let show = |it: Listing| {
         let diff =
             it.diff.map(|diff| redact(&diff).replace(|c| is_hidden(c) && !matches!(c, '\n' | '\t'), " "));

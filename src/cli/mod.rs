@@ -1,5 +1,6 @@
 //! The command line: parsing, printing and exit codes.
 
+mod apply;
 mod bundle;
 mod changes;
 mod config;
@@ -48,6 +49,8 @@ enum Command {
     Wait(wait::Arguments),
     /// Hand a server and token, or a pasted join line, to the agent; then wait
     Join(join::Arguments),
+    /// Bring a joined node to its edited settings, with no rejoin
+    Apply(apply::Arguments),
     /// Recheck now, and start the deadline again
     Retry,
     /// Run the checks now; needs no daemon
@@ -88,12 +91,13 @@ async fn dispatch(command: Command, host: &Host, out: Output) -> Exit {
     match command {
         // Left to the daemon, a refusal would never come while it is down.
         Command::Join(_) if !host.files.is_ours() => out.verdict(Exit::WrongCall, TemplateError::NotRoot),
-        Command::Retry | Command::Run(_) | Command::Changes if !host.files.is_ours() => {
+        Command::Apply(_) | Command::Retry | Command::Run(_) | Command::Changes if !host.files.is_ours() => {
             out.error(Exit::WrongCall, TemplateError::NotRoot)
         }
         Command::Status(arguments) => status::run(&arguments, host, out).await,
         Command::Wait(arguments) => wait::run(&arguments, host, out).await,
         Command::Join(arguments) => join::run(&arguments, host, out).await,
+        Command::Apply(arguments) => apply::run(&arguments, host, out).await,
         Command::Retry => retry::run(host, out).await,
         Command::Doctor(arguments) => doctor::run(&arguments, host, out).await,
         Command::Changes => changes::run(host, out),

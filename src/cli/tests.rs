@@ -16,9 +16,16 @@ async fn what_needs_root_is_refused_without_a_daemon_too() {
         return;
     }
     let host = Host::at("/proc/a-root-that-nobody-owns".into());
-    for line in
-        ["retry", "join --again --timeout 1s", "doctor --repair", "seal --force", "setup", "early", "run"]
-    {
+    for line in [
+        "apply",
+        "retry",
+        "join --again --timeout 1s",
+        "doctor --repair",
+        "seal --force",
+        "setup",
+        "early",
+        "run",
+    ] {
         let cli = Cli::try_parse_from(["joinagent"].into_iter().chain(line.split(' '))).unwrap();
         assert_eq!(
             dispatch(cli.command, &host, Output::new("joinagent", false)).await,

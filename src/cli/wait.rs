@@ -9,7 +9,7 @@ use crate::faults::Stage;
 use crate::host::{Host, kernel};
 use crate::output::NOT_RUNNING;
 use crate::platform::config_files::Layers;
-use crate::status::{Snapshot, Story};
+use crate::status::{Snapshot, State, Story};
 
 const POLL: Duration = Duration::from_millis(200);
 /// By default the daemon's own verdict, with its cause, should come just before the time-out.
@@ -29,6 +29,16 @@ pub async fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
     follow(arguments, host, Request::Sync, out).await
 }
 
+/// Returns at SIGTERM or SIGINT.
+pub async fn signalled() {
+    match [SignalKind::terminate(), SignalKind::interrupt()].map(signal) {
+        [Ok(mut terminate), Ok(mut interrupt)] => {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        }
+        _ => std::future::pending().await,
+    }
+}
+
 /// Delivers `request` once the daemon is up, and blocks for the verdict.
 pub async fn follow(arguments: &Arguments, host: &Host, request: Request, out: Output) -> Exit {
     let settings = Layers::All.merge(&host.files).map(|merged| merged.settings).unwrap_or_default();
@@ -39,17 +49,9 @@ pub async fn follow(arguments: &Arguments, host: &Host, request: Request, out: O
     if settings.wait_for_cloud_init.0 && is_in_runcmd {
         return out.verdict(Exit::WrongCall, "deadlock: the join waits for cloud-init (wait_for_cloud_init), and cloud-init is waiting for this command");
     }
-    let signalled = async {
-        match [SignalKind::terminate(), SignalKind::interrupt()].map(signal) {
-            [Ok(mut terminate), Ok(mut interrupt)] => {
-                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            }
-            _ => std::future::pending().await,
-        }
-    };
     let exit = tokio::select! {
         biased;
-        () = signalled => conclude(status::current(&host.files).await.as_ref(), Exit::Terminated, "ended by a signal before the verdict; ", out),
+        () = signalled() => conclude(status::current(&host.files).await.as_ref(), Exit::Terminated, "ended by a signal before the verdict; ", out),
         exit = poll(arguments, host, &settings, request, out) => exit,
     };
     if matches!(exit, Exit::Failed | Exit::InProgress) {
@@ -80,7 +82,8 @@ async fn poll(
             }
         }
         let snapshot = status::current(&host.files).await.filter(|_| request.is_none());
-        if let Some(snapshot) = &snapshot {
+        let (snapshot, is_stale) = refreshed(host, snapshot).await;
+        if let Some(snapshot) = snapshot.as_ref().filter(|_| !is_stale) {
             let reached = arguments
                 .until
                 .filter(|&stage| snapshot.stages.iter().any(|it| it.name == stage && it.outcome.is_passed()));
@@ -101,10 +104,25 @@ async fn poll(
             snapshot.as_ref().map_or(settings.deadline.0, |it| Duration::from_secs(it.deadline_seconds));
         let limit = arguments.timeout.unwrap_or(Span(deadline + MARGIN));
         if kernel::uptime() >= started + limit.0 {
-            let exit = snapshot.as_ref().map_or(Exit::NotRunning, |it| it.state.into());
+            let exit = match snapshot.as_ref().map_or(Exit::NotRunning, |it| it.state.into()) {
+                Exit::Success => Exit::InProgress,
+                exit => exit,
+            };
             return conclude(snapshot.as_ref(), exit, &format!("timed out after {limit}; "), out);
         }
         tokio::time::sleep(POLL).await;
+    }
+}
+
+/// A member's verdict counts only once the pass that was asked for has ended. Other users cannot ask, and get the last one.
+async fn refreshed(host: &Host, last: Option<Snapshot>) -> (Option<Snapshot>, bool) {
+    if !last.as_ref().is_some_and(|it| matches!(it.state, State::Ready | State::Degraded)) {
+        return (last, false);
+    }
+    match socket::ask(&host.files, &Request::Fresh).await {
+        Ok(Ok(Some(fresh))) => (Some(fresh), false),
+        Ok(Ok(None)) => (last, true),
+        _ => (last, false),
     }
 }
 

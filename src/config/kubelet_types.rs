@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-/// The only top-level fields whose text can look like a number.
-const TEXT_FIELDS: [&str; 2] = ["containerLogMaxSize", "showHiddenMetricsForVersion"];
+use super::kubelet_fields::{Kind, kind_of};
+
 const MAPS_OF_TEXT: [&str; 5] =
     ["kubeReserved", "systemReserved", "evictionHard", "evictionSoft", "evictionMinimumReclaim"];
 
@@ -13,7 +13,7 @@ pub fn correct(kubelet: &mut Value) {
         match value {
             Value::Object(map) if MAPS_OF_TEXT.contains(&name.as_str()) => map.values_mut().for_each(as_text),
             Value::Object(gates) if name == "featureGates" => gates.values_mut().for_each(unquoted),
-            _ if TEXT_FIELDS.contains(&name.as_str()) => as_text(value),
+            _ if matches!(kind_of(name), Some(Kind::Text | Kind::Time)) => as_text(value),
             _ => unquoted(value),
         }
     }

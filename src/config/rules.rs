@@ -11,6 +11,22 @@ const LIVE_KEYS: [&str; 7] =
     ["report", "control", "repairs", "guard", "verify", "deadline", "wait_for_cloud_init"];
 /// Stands for a password in the saved settings.
 pub const NOT_SAVED: &str = "not-saved-by-joinagent";
+/// What only a new join can change: who the node is, and where its pods live.
+const FIXED: [&[&str]; 13] = [
+    &["cluster", "server"],
+    &["cluster", "distribution"],
+    &["cluster", "extra_config", "container-runtime-endpoint"],
+    &["cluster", "extra_config", "data-dir"],
+    &["cluster", "extra_config", "docker"],
+    &["cluster", "extra_config", "nodeRegistration", "criSocket"],
+    &["cluster", "extra_config", "snapshotter"],
+    &["cluster", "extra_config", "with-node-id"],
+    &["node", "name"],
+    &["node", "ip"],
+    &["node", "cloud_provider"],
+    &["node", "provider_id"],
+    &["node", "kubelet", "cgroupDriver"],
+];
 const LOGIN_KEYS: [&str; 3] = ["username", "password", "password_file"];
 
 /// The first key that contradicts another, and how.
@@ -110,18 +126,29 @@ pub fn without_secrets(tree: &Value) -> Value {
 #[derive(Clone, Copy)]
 pub enum LiveSettings {
     AllButIdentity,
+    /// All that can change under running pods.
+    Applicable,
     /// Hooks stay editable until the last has run, so that a failing one can be corrected.
     AfterReady {
         with_hooks: bool,
     },
 }
 
-/// The settings in force on a node that joined with `joined`, and the sections whose edits are not.
+/// Edits that are not in force.
+#[derive(Debug, Default, PartialEq)]
+pub struct Pending {
+    /// Sections that `apply` would change. Labels and taints are judged by the Node instead.
+    pub applicable: Vec<&'static str>,
+    /// Keys that take a new join.
+    pub fixed: Vec<String>,
+}
+
+/// The settings in force on a node that joined with `joined`.
 pub fn in_force(
     joined: &Value,
     current: &Merged,
     live: LiveSettings,
-) -> Result<(Merged, Vec<String>), ConfigError> {
+) -> Result<(Merged, Pending), ConfigError> {
     let (mut tree, edited) = (joined.clone(), &current.tree);
     let network = ["gateway", "fallback_dns"];
     if !current.settings.names_a_cluster() {
@@ -131,7 +158,7 @@ pub fn in_force(
         };
         copy_keys(&mut tree, edited, &given(&LIVE_KEYS, edited));
         copy_keys_of("network", &mut tree, edited, &given(&network, &edited["network"]));
-        return Ok((Merged::from_tree(tree)?, Vec::new()));
+        return Ok((Merged::from_tree(tree)?, Pending::default()));
     }
     match live {
         LiveSettings::AllButIdentity => {
@@ -139,6 +166,7 @@ pub fn in_force(
             copy_keys_of("cluster", &mut tree, joined, &["server", "distribution"]);
             copy_keys_of("node", &mut tree, joined, &["name", "taints"]);
         }
+        LiveSettings::Applicable => tree = applicable(joined, edited),
         LiveSettings::AfterReady { with_hooks } => {
             copy_keys(&mut tree, edited, &LIVE_KEYS);
             copy_keys(&mut tree, edited, with_hooks.then_some("hooks").as_slice());
@@ -152,10 +180,56 @@ pub fn in_force(
         }
     }
     let in_force = Merged::from_tree(tree)?;
-    let (kept, edited) = (in_force.settings.shown(), current.settings.shown());
-    let sections = ["cluster", "node", "network", "registries", "install", "hooks"];
-    let changed = sections.into_iter().filter(|key| kept[key] != edited[key]).map(str::to_owned).collect();
-    Ok((in_force, changed))
+    let pending = if in_force.tree == *edited { Pending::default() } else { pending(&in_force, current)? };
+    Ok((in_force, pending))
+}
+
+fn applicable(joined: &Value, edited: &Value) -> Value {
+    let mut tree = edited.clone();
+    FIXED.iter().for_each(|path| copy_path(&mut tree, joined, path));
+    tree
+}
+
+fn pending(in_force: &Merged, current: &Merged) -> Result<Pending, ConfigError> {
+    let applied = Merged::from_tree(applicable(&in_force.tree, &current.tree))?;
+    // Typed, so that another spelling is no edit. Masks would hide a proxy's new password.
+    let [kept, applied, edited] = [in_force, &applied, current].map(|it| {
+        let mut settings = it.settings.clone();
+        settings
+            .cluster
+            .fill_in_port(in_force.settings.cluster.distribution.or(current.settings.cluster.distribution));
+        (settings.node.labels, settings.node.taints) = Default::default();
+        settings
+    });
+    let sections = [
+        ("cluster", kept.cluster != applied.cluster),
+        ("node", kept.node != applied.node),
+        ("network", kept.network != applied.network),
+        ("registries", kept.registries != applied.registries),
+        ("install", kept.install != applied.install),
+        ("hooks", kept.hooks != applied.hooks),
+    ];
+    let [kept, edited] = [kept, edited].map(|it| it.shown());
+    let differs = |path: &&&[&str]| {
+        let pointer = format!("/{}", path.join("/"));
+        kept.pointer(&pointer) != edited.pointer(&pointer)
+    };
+    let fixed = FIXED.iter().filter(differs).map(|path| path.join(".")).collect();
+    Ok(Pending {
+        applicable: sections.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect(),
+        fixed,
+    })
+}
+
+fn copy_path(into: &mut Value, from: &Value, path: &[&str]) {
+    let is_given = from.pointer(&format!("/{}", path.join("/"))).is_some();
+    match (path, into) {
+        ([key], into) => copy_keys(into, from, &[key]),
+        ([key, rest @ ..], Value::Object(into)) if is_given || into.contains_key(*key) => {
+            copy_path(into.entry(*key).or_insert_with(|| serde_json::json!({})), &from[key], rest);
+        }
+        _ => {}
+    }
 }
 
 fn copy_keys_of(section: &str, into: &mut Value, from: &Value, keys: &[&str]) {

@@ -200,8 +200,24 @@ fn after_the_join_only_some_edits_apply() {
         (in_force.settings.guard, &in_force.settings.shown()["node"]["labels"]),
         (Guard::Repair, &json!({"a": "b"}))
     );
-    assert_eq!(changed, ["node"]);
-    assert!(after("").1.is_empty());
+    assert_eq!((changed, after("").1), Default::default());
+    let (_, changed) = after("cluster: {server: b}\nnode: {kubelet: {maxPods: 5}}");
+    assert_eq!((changed.applicable, changed.fixed), (vec!["node"], vec!["cluster.server".to_owned()]));
+}
+
+#[test]
+fn apply_takes_up_all_but_what_the_node_and_its_pods_rest_on() {
+    let proxy = |password| format!("network: {{proxy: {{https: 'http://u:{password}@p:3128'}}}}");
+    let joined = merged(&["cluster: {server: a, extra_config: {data-dir: /a}}", &proxy("old")]).unwrap().tree;
+    let edited =
+        merged(&["cluster: {server: a, extra_config: {selinux: true}}\nnode: {name: b}", &proxy("new")])
+            .unwrap();
+    let (_, before) = in_force(&joined, &edited, LiveSettings::AfterReady { with_hooks: false }).unwrap();
+    assert_eq!(before.applicable, ["cluster", "network"]);
+    let (applied, after) = in_force(&joined, &edited, LiveSettings::Applicable).unwrap();
+    assert_eq!(applied.tree["cluster"]["extra_config"], json!({"data-dir": "/a", "selinux": true}));
+    assert_eq!((applied.settings.node.name, after.applicable.len()), (None, 0));
+    assert_eq!(after.fixed, ["cluster.extra_config.data-dir", "node.name"]);
 }
 
 #[test]

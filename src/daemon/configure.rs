@@ -59,10 +59,11 @@ impl Context {
             .into())
     }
 
-    async fn begin_pass(&self, mut lifecycle: Lifecycle) -> Attempt<Pass<'_>> {
+    pub(super) async fn begin_pass(&self, mut lifecycle: Lifecycle) -> Attempt<Pass<'_>> {
         let (files, is_dry, is_joined) =
             (&self.host().files, self.applier.is_dry(), lifecycle.has_registered());
         let saved = Saved::load_own(files)?.unwrap_or_else(|| Saved::new(platform::identity(files)));
+        let saved_at = files.modified(saved::PATH);
         let gathered = if is_dry { Gathered::default() } else { self.gather(is_joined).await };
         let current = self.events.layers.merge(files);
         let source_warnings = self.judge_sources(gathered, is_joined, current.as_ref().ok())?;
@@ -117,7 +118,8 @@ impl Context {
         Seal::load(files)?.inspect(|seal| seal.refuse_names(&mut merged.settings));
         let mut facts = Facts::new(self.host(), merged.settings, distribution);
         (facts.cache, facts.lifecycle) = (self.cache.borrow().clone(), lifecycle);
-        Ok(Pass { context: self, facts, saved, tree, cloud_init_was_over, lock: None })
+        facts.compare_with(&saved, self.last_good.borrow().as_ref());
+        Ok(Pass { context: self, facts, saved, saved_at, tree, cloud_init_was_over, lock: None })
     }
 
     async fn gather(&self, is_joined: bool) -> Gathered {

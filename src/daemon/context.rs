@@ -91,12 +91,19 @@ impl Context {
             self.cache.take();
             self.failed_hooks.take();
         }
+        if events.refresh {
+            self.cache.borrow().pod_network_passed.take();
+        }
         self.has_unapplied_edit.update(|it| it || events.edited);
     }
 
     /// The right to change the machine, which a dry run does without.
     pub async fn lock(&self) -> Result<Option<Lock>, HostError> {
         if self.applier.is_dry() { Ok(None) } else { lock::for_changes(&self.host().files).await.map(Some) }
+    }
+
+    pub fn recheck_within(&self, limit: Duration) {
+        self.recheck_in.update(|it| Some(it.map_or(limit, |it| it.min(limit))));
     }
 
     pub fn is_starting(&self) -> bool {

@@ -14,13 +14,13 @@ use crate::config::{self, ConfigError, Distribution, Layer, Settings};
 use crate::facts::{Facts, credentials};
 use crate::faults::{Code, Fault, Secret, Stage};
 use crate::host::{FileView, HostError};
-use crate::lifecycle::{Caller, Event, Lifecycle, Rule};
+use crate::lifecycle::{Caller, Event, Lifecycle, Rule, Scope};
 use crate::platform::config_files::Layers;
 use crate::state::{self, saved::Saved, seal::Seal};
 use crate::status::PodNetwork;
 use crate::{distro, platform};
 
-const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Examination {
     /// What the machine was taken to be.
@@ -62,8 +62,15 @@ pub async fn examine(applier: Applier, layers: Layers, repair: bool) -> Result<E
     // Unreadable settings may have turned a repair off, and another machine's name is not to be set.
     context.caller = Caller::Doctor { repair: repair && report.faults.is_empty() };
     context.undecided.get_mut().extend(report.faults.iter().map(|it| ("config", it.summary.clone())));
-    let mut pass =
-        Pass { context: &context, facts, saved, tree: json!({}), cloud_init_was_over: true, lock: None };
+    let mut pass = Pass {
+        context: &context,
+        facts,
+        saved,
+        saved_at: None,
+        tree: json!({}),
+        cloud_init_was_over: true,
+        lock: None,
+    };
     pass.name_for_doctor(&mut report);
     if repair {
         for stage in Stage::ALL {
@@ -124,8 +131,8 @@ impl Context {
         let installed = saved.as_ref().filter(|_| matches!(self.events.layers, Layers::All));
         let (in_force, changed) =
             installed.and_then(|it| it.settings_in_force(lifecycle, current.as_ref()).ok()?).unzip();
-        report.warnings.extend(changed.flatten());
-        let mut settings = in_force.or(current).map(|it| it.settings).unwrap_or_default();
+        report.warnings.extend(changed.into_iter().flatten());
+        let mut settings = in_force.or(current.clone()).map(|it| it.settings).unwrap_or_default();
         seal.inspect(|seal| seal.refuse_names(&mut settings));
 
         let is_named = settings.names_a_cluster() || settings.cluster.distribution.is_some();
@@ -153,6 +160,7 @@ impl Context {
             saved.is_none() && credentials::read(files, &facts.layout.kubeconfig).is_some();
         facts.lifecycle =
             if has_joined_by_hand { Lifecycle::Unconfigured.on(Event::Adopted) } else { lifecycle };
+        installed.inspect(|saved| facts.compare_with(saved, current.as_ref()));
         (facts, saved.unwrap_or_default())
     }
 }
@@ -191,6 +199,7 @@ impl Pass<'_> {
         let (files, is_doctor) = (&self.facts.files, self.context.caller != Caller::Daemon);
         let is_control_plane = is_doctor && distro::control_plane_marker(files).is_some();
         match entry.stage {
+            _ if !rule.runs && entry.scope == Scope::Settings => Some("its files are as they were written"),
             _ if !rule.runs => Some("only the daemon does this"),
             Stage::Network => None,
             Stage::Server if self.facts.settings.cluster.token.is_some() && !is_control_plane => None,

@@ -21,13 +21,17 @@ pub struct Events {
     pub edited: bool,
     /// The Node changed.
     pub node: bool,
-    /// A link, an address, a route or a unit changed.
-    pub ambient: bool,
+    /// A link, an address or a route changed.
+    pub links: bool,
+    pub units: bool,
+    /// Somebody waits for a pass that begins after this moment.
+    pub refresh: bool,
 }
 
 pub struct EventQueue {
     pub layers: Layers,
     pending: Cell<Events>,
+    is_refreshing: Cell<bool>,
     arrived: Notify,
     last_edit: Cell<Option<Duration>>,
     /// The Node to watch, and the client that last saw it.
@@ -45,6 +49,7 @@ impl EventQueue {
         EventQueue {
             layers,
             pending: Cell::default(),
+            is_refreshing: false.into(),
             arrived: Notify::new(),
             last_edit: Cell::new(None),
             watched_node: watch::Sender::new(None),
@@ -70,7 +75,17 @@ impl EventQueue {
         if self.wants_restart() {
             self.endpoint.forget();
         }
+        self.is_refreshing.update(|it| it || self.pending.get().refresh);
         self.pending.take()
+    }
+
+    pub fn end_pass(&self) {
+        self.is_refreshing.set(false);
+    }
+
+    /// Whether every pass that was asked for has ended.
+    pub fn is_fresh(&self) -> bool {
+        !self.pending.get().refresh && !self.is_refreshing.get()
     }
 
     pub fn is_edited(&self) -> bool {
@@ -96,16 +111,13 @@ impl EventQueue {
         }
     }
 
-    pub async fn pause(&self, pause: Duration, heeds_ambient: bool) {
+    /// `is_heeded` says which changes of links and units end it.
+    pub async fn pause(&self, pause: Duration, is_heeded: impl Fn(Events) -> bool) {
         let rest = tokio::time::sleep(LEAST_REST);
+        let is_urgent = || self.wants_restart() || self.pending.get().node || self.pending.get().refresh;
         let woken = async {
-            self.until(|| {
-                self.wants_restart()
-                    || self.pending.get().node
-                    || (heeds_ambient && self.pending.get().ambient)
-            })
-            .await;
-            if !self.wants_restart() && !self.pending.get().node {
+            self.until(|| is_urgent() || is_heeded(self.pending.get())).await;
+            if !is_urgent() {
                 tokio::join!(rest, tokio::time::sleep(BURST));
             }
         };
@@ -121,13 +133,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_change_ends_a_pause_at_once_unless_the_pause_has_just_begun() {
-        for (change_at, heeds_ambient, lasts) in [(0, true, 300), (1000, true, 1050), (1000, false, 2000)] {
+        for (change_at, heeds_links, lasts) in [(0, true, 300), (1000, true, 1050), (1000, false, 2000)] {
             let (events, start) = (EventQueue::new(Layers::All), Instant::now());
             let change = async {
                 sleep(Duration::from_millis(change_at)).await;
-                events.post(|pending| pending.ambient = true);
+                events.post(|pending| pending.links = true);
             };
-            tokio::join!(events.pause(Duration::from_secs(2), heeds_ambient), change);
+            tokio::join!(events.pause(Duration::from_secs(2), |it| it.links && heeds_links), change);
             assert_eq!(start.elapsed(), Duration::from_millis(lasts));
         }
     }

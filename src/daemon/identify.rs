@@ -55,7 +55,9 @@ impl Pass<'_> {
         {
             let summary =
                 format!("node.name is {wanted}, but this machine had already joined as {node_name}");
-            warnings.push(Fault::new(Code::ConfigChanged, summary));
+            let fault = Fault::new(Code::ConfigChanged, summary)
+                .remedy("Undo the edit. Or drain the node, and join anew");
+            warnings.push(fault.command("joinagent join --again"));
         }
         self.context.status.warn(Stage::Identity, "name", warnings);
         self.check(Stage::Identity).await
@@ -71,7 +73,7 @@ impl Pass<'_> {
     }
 
     /// Gives the facts what has been saved.
-    fn name_facts(&mut self) {
+    pub fn name_facts(&mut self) {
         self.facts.host_name = self.saved.name.clone().unwrap_or_default();
         self.facts.node_name = self.saved.node_name().unwrap_or_default();
         self.facts.password = self.saved.node_password.as_deref().map(Secret::new);

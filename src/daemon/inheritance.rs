@@ -25,8 +25,13 @@ impl Pass<'_> {
         self.move_join_aside(&self.facts, "join --again", "before-join-again").await?;
         let found = files.peek(PASSWORD_FILE).filter(|_| anothers.is_none());
         let node_password = self.saved.node_password.clone().or(found);
+        // The Node stays too, with the labels and taints that it has.
+        let confirmed = self.saved.node_metadata();
         self.saved = Saved::new(platform::identity(files));
-        self.advance(Event::Reset, |saved| saved.node_password = node_password).await?;
+        self.advance(Event::Reset, |saved| {
+            (saved.node_password, saved.confirmed) = (node_password, confirmed)
+        })
+        .await?;
         context.events.watched_node.send_replace(None);
         context.unready_since.take();
         context.applier.remove(notes::BOOT_IS_OVER).await?;
@@ -177,6 +182,7 @@ impl Pass<'_> {
         };
         self.advance(Event::Registered, keep).await?;
         self.facts.lifecycle = state::lifecycle(&self.facts.files)?;
+        self.facts.confirmed_metadata = self.saved.node_metadata();
         Ok(())
     }
 

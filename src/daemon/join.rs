@@ -1,14 +1,12 @@
 //! The `join` stage: hooks, the name, and the distribution's own join.
 
-use serde_json::{Value, json};
-
 use super::hooks::Moment;
 use super::pass::{Attempt, Pass};
 use crate::changes::Change;
 use crate::checks;
-use crate::config::Merged;
+
 use crate::facts::credentials;
-use crate::faults::{Code, Fault, Stage};
+use crate::faults::{Code, Stage};
 use crate::host::kernel;
 use crate::host::systemd::Verb;
 use crate::lifecycle::naming::{self, Claim, Holder};
@@ -24,6 +22,7 @@ impl Pass<'_> {
             self.check_beside_join().await;
         }
         let holder = prepared?;
+        self.note_holder(&holder).await?;
         let applier = &self.context.applier;
         let (target, summary) = (
             self.facts.layout.unit.clone(),
@@ -112,7 +111,11 @@ impl Pass<'_> {
                 .await?;
         }
         let settings = Some(self.tree.clone());
-        Ok(self.advance(Event::Registered, |saved| saved.settings = settings).await?)
+        self.advance(Event::Registered, |saved| saved.settings = settings).await?;
+        self.facts.confirmed_metadata = self.saved.node_metadata();
+        // What fails here stays a warning.
+        let _ = self.relabel().await;
+        Ok(())
     }
 
     /// The Node may have become Ready unseen, and then the edit comes too late.
@@ -145,36 +148,6 @@ impl Pass<'_> {
         let settings = Some(self.tree.clone());
         self.advance(Event::Registered, |saved| saved.settings = settings).await?;
         context.has_unapplied_edit.set(false);
-        Ok(())
-    }
-
-    /// A kubelet gives its labels only to a Node that it registers.
-    async fn relabel(&self) -> Result<(), Fault> {
-        let labels_of = |tree: &Value| {
-            Merged::from_tree(tree.clone()).map(|it| it.settings.node.labels).unwrap_or_default()
-        };
-        let (old, new) = (
-            self.saved.settings.as_ref().map(labels_of).unwrap_or_default(),
-            &self.facts.settings.node.labels,
-        );
-        let edited =
-            old.keys().chain(new.keys()).filter(|key| old.get(key) != new.get(key) && !key.is_reserved());
-        let labels: serde_json::Map<_, _> =
-            edited.map(|key| (key.to_string(), json!(new.get(key)))).collect();
-        let own = credentials::read(&self.facts.files, &self.facts.layout.kubeconfig);
-        let Some(own) = own.filter(|_| !labels.is_empty()) else { return Ok(()) };
-        let (target, summary) = (format!("node/{}", own.name), "set the Node's labels".to_owned());
-        self.apply("reconfigure", "node.labels", vec![Change::Delegated { target, summary }]).await?;
-        if !self.context.applier.is_dry() {
-            let (client, path) =
-                (own.look_or_fault(&self.facts).await?.client, format!("/api/v1/nodes/{}", own.name));
-            let patched = client
-                .send_json(reqwest::Method::PATCH, &path, &json!({"metadata": {"labels": labels}}))
-                .await;
-            patched.map_err(|error| {
-                Fault::new(Code::Unknown, "the Node's labels cannot be set").evidence(error)
-            })?;
-        }
         Ok(())
     }
 

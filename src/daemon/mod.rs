@@ -1,5 +1,6 @@
 //! Runs the stages that the scheduler asks for, and serves the local socket.
 
+pub mod apply;
 mod configure;
 mod context;
 mod cordon;
@@ -12,6 +13,7 @@ mod hooks;
 mod identify;
 mod inheritance;
 mod join;
+mod labels;
 mod pass;
 mod password;
 mod ready;
@@ -122,9 +124,11 @@ async fn drive(context: &Context) {
             }
             Next::Pause(pause) => {
                 pass = None;
+                events.end_pass();
                 let pause = context.recheck_in.take().map_or(pause, |it| it.min(pause));
                 // A healthy node's links change with every pod, and a lost attempt stirs its own units.
-                events.pause(pause, status.state() != State::Ready && !lost_work).await;
+                let heeds_links = status.state() != State::Ready && !lost_work;
+                events.pause(pause, |it| (it.links && heeds_links) || (it.units && !lost_work)).await;
                 Event::Woken
             }
         };

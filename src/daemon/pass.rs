@@ -1,12 +1,12 @@
 //! One pass over the stages, which the daemon, `doctor` and the dry run share.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use super::context::Context;
+use super::context::{Context, NETWORK_GRACE};
 use super::hooks::Moment;
 use crate::changes::{Change, Origin};
 use crate::checks::{self, Entry, Report, Runner};
@@ -28,6 +28,8 @@ pub(super) struct Pass<'a> {
     pub context: &'a Context,
     pub facts: Facts,
     pub saved: Saved,
+    /// When its file was last written, as far as this pass knows.
+    pub saved_at: Option<SystemTime>,
     /// The settings in force, as they are saved.
     pub tree: Value,
     pub cloud_init_was_over: bool,
@@ -48,6 +50,11 @@ pub(super) async fn run<'a>(context: &'a Context, pass: &mut Option<Pass<'a>>, s
         let status = context.status.clone();
         current.facts.announce = Rc::new(move |activity| status.announce(stage, activity));
         current.lock = context.lock().await?;
+        // `apply` has been at work between two stages.
+        if !context.applier.is_dry() && current.facts.files.modified(saved::PATH) != current.saved_at {
+            context.events.post_edit();
+            return Err(Outcome::Pending);
+        }
         let result = current.attempt(stage).await;
         *pass = Some(Pass { lock: None, ..current });
         result
@@ -140,7 +147,14 @@ impl Pass<'_> {
             // The daemon has moments of its own for these.
             let is_apart = entry.scope == Scope::Verify
                 || (entry.scope == Scope::Advisory && !self.facts.lifecycle.has_registered());
-            if !is_apart || !is_daemon {
+            // Early in a boot, the network and the runtime may not be up.
+            if is_daemon
+                && entry.scope == Scope::Advisory
+                && self.facts.lifecycle.is_member()
+                && context.is_starting()
+            {
+                context.recheck_within((context.started + NETWORK_GRACE).saturating_sub(kernel::uptime()));
+            } else if !is_apart || !is_daemon {
                 report.extend([self.run_check(entry, took_back).await]);
             }
         }
@@ -178,7 +192,7 @@ impl Pass<'_> {
         let mut changed = self.saved.clone();
         change(&mut changed);
         self.context.applier.save(saved::PATH, &changed).await?;
-        self.saved = changed;
+        (self.saved, self.saved_at) = (changed, self.facts.files.modified(saved::PATH));
         Ok(())
     }
 

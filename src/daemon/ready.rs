@@ -1,14 +1,15 @@
 //! The `ready` and `finish` stages, which the guard goes on running.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::hooks::Moment;
 use super::pass::{Attempt, Pass};
 use crate::config;
-use crate::facts::{credentials, unit_trouble};
-use crate::faults::{Code, Fault, Stage, fault};
+use crate::facts::health::{self, Health};
+use crate::faults::{Code, Stage};
 use crate::host::kernel;
-use crate::lifecycle::readiness::{READY_GRACE, Readiness};
+use crate::kube::Client;
+use crate::lifecycle::readiness::READY_GRACE;
 use crate::lifecycle::{Event, Outcome};
 use crate::platform::config_files::JOIN_LAYER;
 
@@ -17,54 +18,49 @@ const JOURNAL_REST: Duration = Duration::from_secs(15);
 
 impl Pass<'_> {
     pub async fn await_ready(&mut self) -> Attempt {
-        let (activity, fault) = match self.look_at_node().await {
-            Ok(Readiness::Ready) => {
+        let (health, client) = health::of(&self.facts).await;
+        client.into_iter().for_each(|client| self.watch_node(client));
+        let (activity, fault, is_starting) = match health {
+            Health::Ready => {
                 self.context.unready_since.take();
                 self.context.status.warn(Stage::Ready, "pod network", Vec::new());
                 self.verify().await?;
                 return Ok(self.advance(Event::Ready, |_| {}).await?);
             }
-            Ok(Readiness::NotYet { activity, fault }) => (activity, fault),
-            Err(fault) if fault.retryable => ("waiting for the API server", fault),
-            Err(fault) => return Err(fault.into()),
+            Health::NotYet { activity, fault, is_starting } => (activity, fault, is_starting),
+            Health::Broken(faults) => {
+                self.forget_pod_network();
+                return Err(Outcome::Failed(faults));
+            }
         };
         self.forget_pod_network();
         self.hold().await;
-        let now = kernel::uptime();
+        let (now, lifecycle) = (kernel::uptime(), self.facts.lifecycle);
         let since = self.context.unready_since.get().unwrap_or(now);
         self.context.unready_since.set(Some(since));
-        let name = &self.facts.layout.unit;
-        let unit = self.facts.unit(name).await?;
-        if unit.has_crashed() {
-            let causes = unit_trouble(&self.facts, name, SystemTime::now() - Duration::from_secs(60)).await;
-            // It is restarted, and may have met a passing fault of the boot.
-            return Err(Outcome::Failed(causes.into_iter().map(|it| it.retryable(true)).collect()));
-        }
         let wait = || {
             (self.facts.announce)(activity.to_owned());
             Err(Outcome::Pending)
         };
-        if now < since + READY_GRACE {
+        // Only a node that is coming up has a reason to be unready.
+        let is_of_the_server = fault.code.entry().stage < Stage::Install;
+        let is_booting = if is_of_the_server { self.context.is_starting() } else { lifecycle.is_booting() };
+        let has_grace = !lifecycle.is_member() || is_starting || is_booting;
+        if has_grace && now < since + READY_GRACE {
             return wait();
-        }
-        if unit.is_stopped() {
-            let stopped = fault!(Code::Unknown, "{name} is stopped").evidence(fault.summary);
-            return Err(stopped
-                .remedy("joinagent does not start it on a joined node")
-                .command(format!("systemctl start {name}"))
-                .into());
         }
         if fault.code == Code::CniNotReady {
             self.check(Stage::Ready).await?;
         }
         // An add-on takes its time, unless the journal shows why it will not come. A verdict names it in any case.
-        let is_awaited = fault.code == Code::CniNotReady
+        let is_awaited = has_grace
+            && fault.code == Code::CniNotReady
             && now < since + self.facts.features.pod_network_grace
             && self.context.status.verdict_due().is_none_or(|due| now + JOURNAL_REST < due);
         if is_awaited && self.context.journal_was_clean.get().is_some_and(|when| now < when + JOURNAL_REST) {
             return wait();
         }
-        let causes = self.deeper_causes(&fault).await;
+        let causes = health::deeper_causes(&self.facts, &fault).await;
         if is_awaited && causes.is_empty() {
             self.context.journal_was_clean.set(Some(now));
             return wait();
@@ -72,22 +68,8 @@ impl Pass<'_> {
         Err(Outcome::Aborted(causes.into_iter().chain([fault]).map(|it| it.retryable(true)).collect()))
     }
 
-    /// A Node's condition says that something is wrong, and the journal often says what.
-    async fn deeper_causes(&self, fault: &Fault) -> Vec<Fault> {
-        let mut causes =
-            unit_trouble(&self.facts, &self.facts.layout.unit, SystemTime::now() - READY_GRACE).await;
-        let is_about_the_node = fault.code.entry().stage >= Stage::Join;
-        causes.retain(|cause| {
-            is_about_the_node
-                && cause.code != fault.code
-                && !matches!(cause.code, Code::Unknown | Code::CniNotReady)
-        });
-        causes
-    }
-
-    async fn look_at_node(&self) -> Result<Readiness, Fault> {
-        let (readiness, client) = credentials::readiness(&self.facts).await?;
-        // The watch keeps its connection, and takes the newest certificate when it reconnects.
+    /// The watch keeps its connection, and takes the newest certificate when it reconnects.
+    fn watch_node(&self, client: Client) {
         self.context.events.watched_node.send_if_modified(|watched| {
             let is_same = watched
                 .as_ref()
@@ -95,7 +77,6 @@ impl Pass<'_> {
             *watched = Some((client, self.facts.node_name.clone()));
             !is_same
         });
-        Ok(readiness)
     }
 
     pub async fn finish(&mut self) -> Attempt {
@@ -123,6 +104,7 @@ impl Pass<'_> {
             it && (context.is_starting()
                 || ["route", "resolvers"].iter().any(|it| context.status.has_warnings(it)))
         });
+        self.follow_node().await?;
         let settings = Some(self.tree.clone());
         Ok(self.advance(Event::Finished, |saved| saved.settings = settings).await?)
     }

@@ -24,8 +24,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Notice any edit now, so that the status is not about settings that are gone.
+    /// Notice any edit now, so that the status is not about settings that are gone. A member also makes a new pass.
     Sync,
+    /// The status, once that pass has ended.
+    Fresh,
     Retry,
     /// For when the status file cannot be written.
     Status,
@@ -97,6 +99,7 @@ async fn handle(request: Request, context: &Context) -> Reply {
     let is_retry = !matches!(request, Request::Sync);
     match request {
         Request::Status => return Ok(Some(status.snapshot())),
+        Request::Fresh => return Ok(events.is_fresh().then(|| status.snapshot())),
         Request::Drain => {
             if let Some(feed) = &status.feed {
                 feed.outbox.drain(DRAIN_TIMEOUT).await;
@@ -116,6 +119,9 @@ async fn handle(request: Request, context: &Context) -> Reply {
             }
         }
         Request::Sync | Request::Retry => {}
+    }
+    if status.has_been_ready() {
+        events.post(|pending| pending.refresh = true);
     }
     notice_edits(&applier.host.files, status, events);
     if is_retry {

@@ -161,6 +161,10 @@ impl StatusPublisher {
         self.inner.borrow_mut().pod_network = result;
     }
 
+    pub fn warnings(&self) -> Vec<Fault> {
+        self.inner.borrow().warnings.values().flatten().cloned().collect()
+    }
+
     pub fn has_warnings(&self, source: &str) -> bool {
         self.inner.borrow().warnings.iter().any(|((_, of), warnings)| *of == source && !warnings.is_empty())
     }
@@ -185,6 +189,10 @@ impl StatusPublisher {
 
     pub fn state(&self) -> State {
         self.inner.borrow().scheduler.state(kernel::uptime())
+    }
+
+    pub fn has_been_ready(&self) -> bool {
+        self.inner.borrow().scheduler.has_been_ready()
     }
 
     pub fn verdict_due(&self) -> Option<Duration> {

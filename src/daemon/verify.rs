@@ -135,7 +135,9 @@ impl Pass<'_> {
     pub async fn verify(&self) -> Attempt {
         let (facts, context, name) = (&self.facts, self.context, &self.facts.node_name);
         let is_resting = |passed| kernel::uptime() < passed + REST || facts.settings.guard == Guard::Off;
-        if facts.cache.pod_network_passed.get().is_some_and(is_resting) {
+        if facts.cache.pod_network_passed.get().is_some_and(is_resting)
+            && !context.status.has_warnings("sysctls")
+        {
             return Ok(());
         }
         let unseen = || if self.holds() { Err(Outcome::Pending) } else { Ok(()) };
@@ -166,13 +168,13 @@ impl Pass<'_> {
         })?;
         let has_warnings = entries().any(|it| context.status.has_warnings(it.name));
         if verdict.is_pending || (is_on && is_first) {
-            context.recheck_in.set(Some(WHILE_PENDING));
+            context.recheck_within(WHILE_PENDING);
         } else if is_broken
             || (is_on
                 && is_in_grace(node)
                 && facts.kubelet_setting("serverTLSBootstrap").await == Some(true.into()))
         {
-            context.recheck_in.set(Some(WHILE_WATCHING));
+            context.recheck_within(WHILE_WATCHING);
         } else if !has_warnings
             && published.is_ok()
             && (verdict.status.result == PodNetworkResult::Ok || facts.settings.guard == Guard::Off)

@@ -24,8 +24,8 @@ pub async fn watch_all(host: &Host, status: &StatusPublisher, events: &EventQueu
     let cloud_init_end = [Step::Final.unit()];
     tokio::join!(
         configuration(&host.files, status, events),
-        relay(async || host.network.changes(), || events.post(|pending| pending.ambient = true)),
-        relay(async || host.systemd.changes(&units).await, || events.post(|pending| pending.ambient = true)),
+        relay(async || host.network.changes(), || events.post(|pending| pending.links = true)),
+        relay(async || host.systemd.changes(&units).await, || events.post(|pending| pending.units = true)),
         // runcmd may undo a repair on a node that is Ready already.
         relay(
             async || host.systemd.changes(&cloud_init_end).await,

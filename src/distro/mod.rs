@@ -13,9 +13,10 @@ use serde_json::Value;
 pub use kubeadm::{environment_files, split_token};
 pub use rancher::token::with_token_remedy;
 pub use rancher::{PASSWORD_DIR, PASSWORD_FILE, read_yaml};
-pub use select::{control_plane_marker, installed, node_units, of, select};
+pub use select::{control_plane_marker, installed, lint, node_units, of, select, sole_fit};
 
 use crate::changes::{Applier, FileChange};
+use crate::config::lint::Lint;
 use crate::config::{Server, Settings};
 use crate::facts::Facts;
 use crate::faults::{Fault, Secret};
@@ -78,6 +79,8 @@ pub struct ServerFacts {
     /// May read any Node by name.
     pub node_reader: Option<Client>,
     pub warnings: Vec<Fault>,
+    /// Why the token did not serve, if a member was answered without it.
+    pub token_fault: Option<Fault>,
 }
 
 #[async_trait(?Send)]
@@ -125,6 +128,18 @@ pub trait Distro {
 
     /// The files that give the node its settings.
     async fn config_files(&self, facts: &Facts) -> Result<Vec<FileChange>, Fault>;
+
+    /// For a member whose kubelet reads files that the distribution made from `config_files` at the join: the settings
+    /// that those have lost, and the edits that bring them up to date.
+    async fn kubelet_files(&self, _facts: &Facts) -> Result<(Vec<String>, Vec<FileChange>), Fault> {
+        Ok(Default::default())
+    }
+
+    /// Files, other than the unit's, that may give the kubelet flags.
+    fn flag_files(&self, files: &FileView) -> Vec<String>;
+
+    /// What in these settings would keep a node from joining, as far as that shows without a machine.
+    fn lint(&self, settings: &Settings) -> Vec<Lint>;
 
     /// Puts the distribution's programs and unit in place, where it can and they are missing.
     async fn install(&self, facts: &Facts, applier: &Applier) -> Result<(), Outcome>;

@@ -3,7 +3,9 @@
 use super::Distro;
 use super::kubeadm::Kubeadm;
 use super::rancher::Rancher;
+use crate::config::lint::{self, Lint};
 use crate::config::{ConfigError, Distribution, Settings};
+use crate::faults::Secret;
 use crate::host::{FileView, programs};
 
 const CONTROL_PLANE_MARKERS: [&str; 8] = [
@@ -45,7 +47,7 @@ pub fn control_plane_marker(files: &FileView) -> Option<String> {
         .find(|path| files.exists(path))
 }
 
-pub fn select(files: &FileView, settings: &Settings) -> Result<Distribution, ConfigError> {
+fn fitting(settings: &Settings) -> Vec<Distribution> {
     let (cluster, release) = (&settings.cluster, settings.install.version.as_ref().map(|it| it.0.as_str()));
     let could_be = |distribution: &Distribution| match distribution {
         Distribution::Kubeadm => {
@@ -56,10 +58,41 @@ pub fn select(files: &FileView, settings: &Settings) -> Result<Distribution, Con
                 && release.is_none_or(|it| !it.contains('+') || it.contains(&format!("+{other}")))
         }
     };
-    let present = installed(files);
-    let fitting: Vec<Distribution> = Distribution::ALL.into_iter().filter(could_be).collect();
+    Distribution::ALL.into_iter().filter(could_be).collect()
+}
+
+/// As far as the settings alone tell. k3s stands for RKE2 too, since they share their tokens and keys.
+pub fn sole_fit(settings: &Settings) -> Option<Distribution> {
+    let fitting = fitting(settings);
+    let is_open = fitting.len() > 1 && fitting.contains(&Distribution::Kubeadm);
+    settings.cluster.distribution.or(fitting.first().copied().filter(|_| !is_open))
+}
+
+/// All that shows without a machine. With no distribution known, a token that suits only some is warned of.
+pub fn lint(settings: &Settings, distribution: Option<Distribution>) -> Vec<Lint> {
+    let is_short = |token: &Secret| super::split_token(token.expose()).is_none();
+    let own = match (distribution, &settings.cluster.token) {
+        (Some(distribution), _) => of(distribution).lint(settings),
+        (None, Some(token)) => {
+            let cause = match is_short(token) {
+                true => {
+                    "is not of kubeadm's form, and lacks the CA hash of a whole k3s or RKE2 token; if it is their short one, set cluster.distribution"
+                }
+                false => {
+                    "has no CA hash; kubeadm needs cluster.ca_hashes, and a whole k3s or RKE2 token starts with K10"
+                }
+            };
+            vec![Lint::refusal(&["cluster", "token"], cause).refusing_if(false).before_join()]
+        }
+        (None, None) => Vec::new(),
+    };
+    own.into_iter().chain(lint::common(settings)).collect()
+}
+
+pub fn select(files: &FileView, settings: &Settings) -> Result<Distribution, ConfigError> {
+    let (present, fitting) = (installed(files), fitting(settings));
     let both: Vec<Distribution> = fitting.iter().copied().filter(|it| present.contains(it)).collect();
-    let cause = match (cluster.distribution, &both[..], &fitting[..]) {
+    let cause = match (settings.cluster.distribution, &both[..], &fitting[..]) {
         (Some(named), ..) | (None, &[named], _) | (None, [], &[named]) => return Ok(named),
         (None, [], _) => "no fitting distribution is installed",
         (None, ..) => "several distributions are installed",

@@ -59,11 +59,14 @@ impl NodeCredentials {
         }
     }
 
-    async fn look_at(&self, facts: &Facts, server: &Server) -> Result<NodeLookup, (Server, KubeError)> {
+    pub fn client(&self, facts: &Facts, server: &Server) -> Result<Client, KubeError> {
         let trust = Trust::Authorities { roots: self.authorities.clone(), name: facts.features.tls_name };
-        let credentials = Credentials::Certificate(self.identity_pem.clone().into());
+        facts.connect(server, &trust, Credentials::Certificate(self.identity_pem.clone().into()))
+    }
+
+    async fn look_at(&self, facts: &Facts, server: &Server) -> Result<NodeLookup, (Server, KubeError)> {
         let look = async {
-            let client = facts.connect(server, &trust, credentials)?;
+            let client = self.client(facts, server)?;
             Ok(NodeLookup { node: client.node(&self.name).await?, client })
         };
         look.await.map_err(|error| (server.clone(), error))

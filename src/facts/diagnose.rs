@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rustls::CertificateError;
 
-use super::Facts;
+use super::{Facts, kubelet_flags};
 use crate::config::Server;
 use crate::faults::logs::{self, Diagnosis};
 use crate::faults::{Code, Fault, fault};
@@ -76,8 +76,9 @@ pub async fn unit_trouble(facts: &Facts, unit: &str, since: SystemTime) -> Vec<F
         let count = if lines.iter().any(|line| line.contains(death)) { 1 } else { 40 };
         lines.extend_from_slice(programs::last(&tail, count));
     }
-    let with_remedy = |fault: Fault| match fault.code {
-        Code::Unknown => fault.remedy("Read its log").see(format!("journalctl -b -u {unit}")),
+    let with_remedy = |fault: Fault| match (fault.code, kubelet_flags::refused(&fault)) {
+        (Code::Unknown, _) => fault.remedy("Read its log").see(format!("journalctl -b -u {unit}")),
+        (Code::KubeletConfigInvalid, Some(flag)) => kubelet_flags::with_flag_remedy(facts, fault, &flag),
         _ => fault,
     };
     from_lines(&lines, format!("{unit} does not stay up")).into_iter().map(with_remedy).collect()

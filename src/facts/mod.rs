@@ -4,6 +4,9 @@
 pub mod credentials;
 mod diagnose;
 mod head_start;
+pub mod health;
+mod kubelet_flags;
+mod node_metadata;
 pub mod pod_network;
 mod programs;
 mod proxy;
@@ -15,15 +18,17 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 pub use diagnose::{connection_fault, from_lines, is_retried, unit_trouble, unreachable_advertised};
 pub use head_start::HeadStart;
+pub use kubelet_flags::with_flag_remedy;
 pub use programs::parse_version;
 
+use crate::changes::Ledger;
 use crate::config::{self, Distribution, Server, Settings};
 use crate::distro::{self, Distro, Features, Layout, ServerFacts};
 use crate::faults::{Code, Fault, Secret, fault};
@@ -34,6 +39,7 @@ use crate::host::systemd::Unit;
 use crate::host::{FileView, Host, HostError};
 use crate::kube::{Client, Credentials, KubeError, Node, Trust};
 use crate::lifecycle::Lifecycle;
+use crate::lifecycle::node_metadata::NodeMetadata;
 
 /// Settings that repairs chose, a file for each. The user's own win.
 pub const OVERRIDES: &str = "/var/lib/joinagent/overrides";
@@ -49,6 +55,8 @@ pub struct Cache {
     pub pod_network_passed: Cell<Option<Duration>>,
     /// Turning checksum offload off has not helped.
     pub is_offload_cleared: Cell<bool>,
+    /// When the run of the kubelet's unit began that was last seen to work.
+    proven_start: Cell<Option<SystemTime>>,
     head_start: Option<HeadStart>,
     /// Programs' output by question, each with all that it depends on.
     answers: RefCell<BTreeMap<String, Cached>>,
@@ -86,7 +94,12 @@ pub struct Facts {
     pub announce: Rc<dyn Fn(String)>,
     /// A failure of the pod network that has only just begun is not named yet.
     pub is_pod_failure_new: Cell<bool>,
+    /// The labels and taints of the files as they are now, in force or not.
+    pub wanted_metadata: NodeMetadata,
+    /// Those that the Node has been seen to take up; `None` if joinagent has given it none.
+    pub confirmed_metadata: Option<NodeMetadata>,
     began: Instant,
+    overwritten: std::cell::OnceCell<Vec<String>>,
     ready_node: OnceCell<Option<(Node, Client)>>,
     pod_test: tokio::sync::Mutex<Option<pod_network::PodTestResult>>,
     token: OnceCell<Result<Secret, Fault>>,
@@ -99,6 +112,7 @@ impl Facts {
         let distro = distro::of(distribution);
         Facts {
             layout: distro.layout(&host.files, &settings),
+            wanted_metadata: NodeMetadata::of(&settings),
             host: host.clone(),
             files: (*host.files).clone(),
             dns: host.dns.clone(),
@@ -113,7 +127,9 @@ impl Facts {
             cache: Rc::default(),
             announce: Rc::new(drop),
             is_pod_failure_new: false.into(),
+            confirmed_metadata: None,
             began: Instant::now(),
+            overwritten: Default::default(),
             ready_node: OnceCell::new(),
             pod_test: None.into(),
             token: OnceCell::new(),
@@ -141,6 +157,14 @@ impl Facts {
 
     pub fn space(&self, dir: &str) -> Option<Space> {
         (self.host.space)(&self.files, dir)
+    }
+
+    /// Whether something else has edited or removed a file that this check wrote on a member.
+    pub fn is_overwritten(&self, check: &str) -> bool {
+        let owners = || Ledger::load(&self.files).map(|it| it.overwritten(&self.files)).unwrap_or_default();
+        self.lifecycle.is_guarded()
+            && !self.lifecycle.is_adopted()
+            && self.overwritten.get_or_init(owners).iter().any(|it| it == check)
     }
 
     /// What repairs chose: `kubelet` fields, `agent` keys, and `drops_reserved_labels`.
@@ -201,7 +225,7 @@ impl Facts {
 
     /// `KEY=VALUE` for each label.
     pub fn labels(&self) -> Vec<String> {
-        let drops_reserved = self.overrides()["drops_reserved_labels"] == true;
+        let drops_reserved = self.lifecycle.is_member() || self.overrides()["drops_reserved_labels"] == true;
         let kept = self.settings.node.labels.iter().filter(|(key, _)| !(key.is_reserved() && drops_reserved));
         kept.map(|(key, value)| format!("{key}={value}")).collect()
     }

@@ -76,7 +76,10 @@ catalogue! {
         "Correct the file, then check it: `joinagent config check`";
     ConfigChanged = "config-changed", Config, retryable: false, repair: None,
         "Settings were edited after the Node was first Ready, and the edit is not in force",
-        "Undo the edit, or apply it by joining anew" => "joinagent join --again";
+        "Undo the edit, or put it in force" => "joinagent apply";
+    ConfigDrift = "config-drift", Config, retryable: false, repair: None,
+        "Something else has undone one of joinagent's settings",
+        "Change the setting to match, or put it back in force" => "joinagent apply";
     ReportUndelivered = "report-undelivered", Config, retryable: true, repair: None,
         "The status does not reach one of the places that it is sent to",
         "The join does not depend on it. Correct what the evidence names; delivery is tried again by itself, or at once after `joinagent retry`.";
@@ -265,6 +268,9 @@ catalogue! {
     AgentConfigInvalid = "agent-config-invalid", Join, retryable: false, repair: None,
         "The k3s or RKE2 agent refuses its configuration",
         "Correct the file that is named: `ls /etc/rancher/*/config.yaml* /etc/rancher/*/registries.yaml`";
+    KubeletDown = "kubelet-down", Ready, retryable: false, repair: None,
+        "The unit that runs the kubelet is stopped, or keeps exiting",
+        "joinagent does not start it on a joined node. See why with `journalctl -b -u kubelet`, and start it" => "systemctl start kubelet";
     Unknown = "unknown", Join, retryable: true, repair: None,
         "Something failed in a way that has no code of its own",
         "Read the evidence and the log: `journalctl -b -u joinagent`";

@@ -28,7 +28,7 @@ pub struct Unit {
     pub has_job: bool,
     pub can_reload: bool,
     pub restarts: u32,
-    /// When its latest start began.
+    /// When its latest start began, also if it has died since.
     pub started: Option<SystemTime>,
     /// Its `Environment=` settings.
     pub environment: Vec<String>,
@@ -284,20 +284,26 @@ impl Systemd for Bus {
             let path = unit_path(name);
             let all =
                 PropertiesProxy::new(bus, &*path).await?.get_all("org.freedesktop.systemd1.Unit").await?;
-            let started = Some(Duration::from_micros(all.inactive_exit_timestamp)).filter(|it| !it.is_zero());
+            let time = |micros| {
+                SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(micros)).filter(|_| micros > 0)
+            };
             let mut unit = Unit {
                 is_loaded: all.load_state == "loaded",
                 active: all.active_state,
                 sub: all.sub_state,
                 file_state: all.unit_file_state,
                 can_reload: all.can_reload,
-                started: started.and_then(|it| SystemTime::UNIX_EPOCH.checked_add(it)),
+                started: time(all.inactive_exit_timestamp),
                 has_job: all.job.0 != 0,
                 ..Unit::default()
             };
             if unit.is_loaded && name.ends_with(".service") {
                 unit.restarts = property(bus, &path, "Service", "NRestarts").await?;
                 unit.environment = property(bus, &path, "Service", "Environment").await?;
+                // The wait for an automatic restart counts as leaving `inactive` too.
+                if unit.has_crashed() {
+                    unit.started = time(property(bus, &path, "Service", "ExecMainStartTimestamp").await?);
+                }
             }
             Ok(unit)
         })

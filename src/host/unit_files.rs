@@ -13,9 +13,8 @@ const DIRS: [&str; 5] = [
     "/lib/systemd/system",
 ];
 
-/// The words of a setting, from the unit and its drop-ins.
-pub fn words(files: &FileView, unit: &str, key: &str) -> Vec<String> {
-    let read = |path: &String| files.read(path).ok().flatten();
+/// The unit's file and its drop-ins, in the order in which they are read.
+pub fn paths(files: &FileView, unit: &str) -> Vec<String> {
     let drop_ins = DIRS
         .iter()
         .rev()
@@ -23,9 +22,14 @@ pub fn words(files: &FileView, unit: &str, key: &str) -> Vec<String> {
         .filter(|it| it.ends_with(".conf"));
     let by_name =
         BTreeMap::from_iter(drop_ins.map(|path| (path.rsplit('/').next().map(str::to_owned), path)));
-    let main = DIRS.iter().find_map(|dir| read(&format!("{dir}/{unit}")));
+    let main = DIRS.iter().map(|dir| format!("{dir}/{unit}")).find(|path| files.exists(path));
+    main.into_iter().chain(by_name.into_values()).collect()
+}
+
+/// The words of a setting, from the unit and its drop-ins.
+pub fn words(files: &FileView, unit: &str, key: &str) -> Vec<String> {
     let mut words = Vec::new();
-    for text in main.into_iter().chain(by_name.values().filter_map(read)) {
+    for text in paths(files, unit).iter().filter_map(|path| files.read(path).ok()?) {
         let text = text.replace("\r\n", "\n").replace("\\\n", " ");
         for (_, value) in
             text.lines().filter_map(|line| line.split_once('=')).filter(|(name, _)| name.trim() == key)

@@ -140,6 +140,11 @@ impl Client {
         parse(path, &read_body(self.send(request, REQUEST_TIMEOUT).await?).await?)
     }
 
+    pub async fn lease_renewal(&self, node: &str) -> Option<std::time::SystemTime> {
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}");
+        humantime::parse_rfc3339(self.json::<Value>(&path).await.ok()?["spec"]["renewTime"].as_str()?).ok()
+    }
+
     pub async fn annotate_node(&self, name: &str, key: &str, value: &str) -> Result<(), KubeError> {
         let patch = serde_json::json!({"metadata": {"annotations": {key: value}}});
         self.send_json(Method::PATCH, &format!("/api/v1/nodes/{name}"), &patch).await.map(drop)

@@ -1,5 +1,7 @@
 //! The parts of a Node that a join needs.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -13,6 +15,7 @@ pub struct Node {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Metadata {
+    labels: BTreeMap<String, String>,
     annotations: Annotations,
 }
 
@@ -31,9 +34,12 @@ struct Spec {
     taints: Vec<Taint>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 struct Taint {
     key: String,
+    value: String,
+    effect: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -103,6 +109,15 @@ impl Node {
     /// The value of joinagent's annotation.
     pub fn cordon_mark(&self) -> Option<&str> {
         self.metadata.annotations.cordon.as_deref()
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.metadata.labels.clone()
+    }
+
+    /// The value by `KEY:EFFECT`.
+    pub fn taints(&self) -> BTreeMap<String, String> {
+        self.spec.taints.iter().map(|it| (format!("{}:{}", it.key, it.effect), it.value.clone())).collect()
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod identity;
 pub mod naming;
+pub mod node_metadata;
 pub mod readiness;
 mod rules;
 pub mod scheduler;
@@ -39,6 +40,8 @@ pub struct Member {
     pub is_edited: bool,
     /// Its gateway or its fallback resolvers are yet to be put in force.
     pub has_new_network: bool,
+    /// `joinagent apply` is bringing it to its edited settings.
+    pub is_applying: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +51,8 @@ pub enum Event {
     /// The settings differ from those that the machine was last brought to.
     Edited,
     NetworkEdited,
+    /// A person has asked for the edits to be put in force.
+    Applied,
     Started,
     Registered,
     Adopted,
@@ -74,6 +79,9 @@ impl Lifecycle {
             (Lifecycle::Member(it), Event::NetworkEdited) => {
                 Lifecycle::Member(Member { has_new_network: true, ..it })
             }
+            (Lifecycle::Member(it), Event::Applied) if !it.is_adopted => {
+                Lifecycle::Member(Member { is_applying: true, ..it })
+            }
             (Lifecycle::Member(it), Event::Finished) => Lifecycle::Member(Member { is_finished: true, ..it }),
             _ => self,
         }
@@ -93,6 +101,19 @@ impl Lifecycle {
 
     pub fn is_adopted(self) -> bool {
         matches!(self, Lifecycle::Member(it) if it.is_adopted)
+    }
+
+    pub fn is_applying(self) -> bool {
+        matches!(self, Lifecycle::Member(it) if it.is_applying)
+    }
+
+    /// A member that nobody has asked to change.
+    pub fn is_guarded(self) -> bool {
+        self.is_member() && !self.is_applying()
+    }
+
+    pub fn is_booting(self) -> bool {
+        matches!(self, Lifecycle::Member(it) if it.is_booting)
     }
 
     pub fn is_finished(self) -> bool {

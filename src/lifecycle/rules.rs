@@ -8,8 +8,14 @@ use crate::config::{Guard, LiveSettings};
 pub enum Scope {
     /// What must not change under running pods.
     Setup,
-    /// The distribution's own files, which only the daemon writes.
+    /// The distribution's own files, which `doctor` never writes.
     Join,
+    /// Files that follow a setting. On a member, only `apply` writes them.
+    Settings,
+    /// What a node cannot work without. On a member, only `apply` restarts it.
+    Vital,
+    /// Compares the settings with what the kubelet and the Node have.
+    Drift,
     /// Set-up that is safe under running pods.
     Host,
     /// The guard goes on with it.
@@ -17,7 +23,7 @@ pub enum Scope {
     /// Guarded, and its settings stay live.
     Live,
     Credentials,
-    /// It is slow and only ever warns, so the join starts without waiting for it.
+    /// It is slow and only ever warns, so neither a join nor a boot waits for it.
     Advisory,
     /// For a new Node that stalls.
     Recovery,
@@ -43,6 +49,13 @@ pub struct Rule {
     pub takes_back: bool,
 }
 
+impl Scope {
+    /// Whether it is drift when something else undoes such a check's changes on a member.
+    pub fn follows_settings(self) -> bool {
+        matches!(self, Scope::Join | Scope::Settings | Scope::Credentials)
+    }
+}
+
 impl Lifecycle {
     /// Whether the stages from `server` to `join` do their work.
     pub fn sets_up(self) -> bool {
@@ -56,16 +69,24 @@ impl Lifecycle {
     pub fn live_settings(self) -> Option<LiveSettings> {
         match self {
             Lifecycle::Registered { .. } => Some(LiveSettings::AllButIdentity),
+            Lifecycle::Member(it) if it.is_applying => Some(LiveSettings::Applicable),
             Lifecycle::Member(it) => Some(LiveSettings::AfterReady { with_hooks: !it.is_finished }),
             _ => None,
         }
     }
 
     pub fn rule(self, scope: Scope, caller: Caller, guard: Guard) -> Rule {
-        use Scope::{Credentials, Diagnosis, Guarded, Host, Join, Live, Recovery, Verify};
+        use Scope::*;
         let all_if = |is_on| Rule { runs: is_on, blocks: is_on, repairs: is_on, takes_back: is_on };
         let guarding = |runs, repairs, takes_back| Rule { runs, blocks: false, repairs, takes_back };
         match (caller, self, scope) {
+            (_, _, Live) if self.is_applying() => guarding(true, true, true),
+            (_, _, Join | Settings | Vital | Drift | Credentials | Host) if self.is_applying() => {
+                all_if(true)
+            }
+            _ if self.is_applying() => all_if(false),
+            (_, _, Drift) => guarding(self.has_registered(), false, false),
+            (_, Lifecycle::Member(it), Settings) if !it.is_adopted => all_if(false),
             (Caller::Doctor { .. }, _, Join | Recovery) => all_if(false),
             (Caller::Doctor { repair }, ..) => {
                 let repairs = match self {
@@ -89,6 +110,10 @@ impl Lifecycle {
             ),
             _ if self.sets_up() => all_if(true),
             (_, Lifecycle::Registered { .. }, Guarded | Live) => guarding(true, true, scope == Live),
+            (_, Lifecycle::Member(_), Vital) => Rule { runs: true, blocks: true, ..all_if(false) },
+            (_, Lifecycle::Member(_), Host | Advisory) => {
+                guarding(guard != Guard::Off, guard == Guard::Repair, false)
+            }
             (_, Lifecycle::Member(it), Guarded | Live | Credentials) => {
                 let is_on = guard != Guard::Off;
                 let is_booting = it.is_booting && !it.is_adopted && is_on;
@@ -111,8 +136,8 @@ mod tests {
     use super::*;
     use crate::lifecycle::Event::{self, *};
 
-    const EVENTS: [Event; 9] =
-        [Configured, Edited, Started, Registered, Adopted, Ready, Finished, NetworkEdited, Reset];
+    const EVENTS: [Event; 10] =
+        [Configured, Edited, Started, Registered, Adopted, Ready, Finished, NetworkEdited, Applied, Reset];
     const CALLERS: [Caller; 2] = [Caller::Daemon, Caller::Doctor { repair: true }];
 
     #[test]
@@ -129,6 +154,17 @@ mod tests {
         for (event, caller) in EVENTS.into_iter().flat_map(|event| CALLERS.map(|caller| (event, caller))) {
             for state in [Lifecycle::Template, Lifecycle::ControlPlane] {
                 assert!(!state.on(event).rule(Scope::Live, caller, Guard::Repair).repairs);
+            }
+        }
+    }
+
+    #[test]
+    fn only_apply_restarts_or_reconfigures_what_a_member_runs_on() {
+        let member = Lifecycle::Member(Default::default());
+        for (event, caller) in EVENTS[..9].iter().flat_map(|event| CALLERS.map(|caller| (*event, caller))) {
+            for scope in [Scope::Vital, Scope::Settings, Scope::Join, Scope::Drift] {
+                let rule = member.on(event).rule(scope, caller, Guard::Repair);
+                assert_eq!(rule.repairs, event == Applied, "{event:?} {scope:?}");
             }
         }
     }

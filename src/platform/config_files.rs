@@ -1,9 +1,10 @@
 //! The configuration's layers on disk.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::gather::GUESTINFO_LAYER;
+use super::user_data;
 use crate::config::{self, ConfigError, LARGEST_FILE, Layer, Merged};
 use crate::host::FileView;
 
@@ -18,24 +19,22 @@ const CONFIG_CREDENTIAL: &str = "/run/credentials/@system/joinagent.config";
 const TOKEN_CREDENTIAL: &str = "/run/credentials/@system/joinagent.token";
 const EXTENSIONS: [&str; 3] = ["json", "yml", "yaml"];
 const MOST_LAYERS: usize = 256;
+const USER_DATA_STARTS: [&str; 4] = ["#cloud-config", "## template:", "Content-Type:", "MIME-Version:"];
+const GZIP: &[u8] = &[0x1f, 0x8b];
 
 #[derive(Clone, Default)]
 pub enum Layers {
     #[default]
     All,
-    /// A file named on the command line.
-    Only(PathBuf),
+    /// Files named on the command line, each a layer or user-data.
+    Only(Vec<PathBuf>),
 }
 
 impl Layers {
     /// Later ones win.
     pub fn read(&self, files: &FileView) -> Result<Vec<Layer>, ConfigError> {
-        let Layers::Only(path) = self else { return installed(files) };
-        let (name, mut bytes) = (path.display().to_string(), Vec::new());
-        let read = std::fs::File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes));
-        read.map_err(|error| ConfigError::new(Some(&name), None, error))?;
-        Ok(vec![Layer::decode(&name, &bytes)?])
+        let Layers::Only(paths) = self else { return installed(files) };
+        Ok(paths.iter().map(|path| given(path)).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     pub fn merge(&self, files: &FileView) -> Result<Merged, ConfigError> {
@@ -46,22 +45,48 @@ impl Layers {
     pub fn directories(&self) -> Vec<String> {
         match self {
             Layers::All => [VENDOR_DROP_INS, MAIN_DIR, DROP_INS, RUNTIME_DROP_INS].map(str::to_owned).into(),
-            Layers::Only(path) => std::path::absolute(path)
+            Layers::Only(paths) => paths
                 .iter()
-                .filter_map(|it| it.parent())
-                .map(|dir| dir.display().to_string())
+                .filter_map(|path| Some(std::path::absolute(path).ok()?.parent()?.display().to_string()))
                 .collect(),
         }
     }
 }
 
-fn installed(files: &FileView) -> Result<Vec<Layer>, ConfigError> {
-    let is_config = |path: &String| {
-        let name = path.rsplit('/').next().unwrap_or(path);
-        !name.starts_with('.')
-            && name.rsplit_once('.').is_some_and(|(_, ending)| EXTENSIONS.contains(&ending))
+fn is_config(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    !name.starts_with('.') && name.rsplit_once('.').is_some_and(|(_, ending)| EXTENSIONS.contains(&ending))
+}
+
+fn given(path: &Path) -> Result<Vec<Layer>, ConfigError> {
+    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+    let refuse = |cause: &dyn std::fmt::Display| ConfigError::new(Some(&name), None, cause);
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|error| refuse(&error))?;
+    let text = Layer::decode(&name, &bytes);
+    let is_user_data =
+        |layer: &Layer| USER_DATA_STARTS.iter().any(|it| layer.text.trim_start().starts_with(it));
+    if !bytes.starts_with(GZIP) && !text.as_ref().is_ok_and(is_user_data) {
+        return Ok(vec![text?]);
+    }
+    let mut files =
+        user_data::decode(&bytes).and_then(|mut it| it.files()).map_err(|error| refuse(&error))?;
+    if files.is_empty() {
+        return Err(refuse(&format!("this user-data writes no file under {MAIN_DIR}")));
+    }
+    // `config.d` sorts before `config.yaml`, and is read after it.
+    files.sort_by_key(|file| (file.path.starts_with(DROP_INS), file.path.clone()));
+    let is_layer = |path: &str| {
+        let (dir, name) = path.rsplit_once('/').unwrap_or_default();
+        is_config(path) && (dir == DROP_INS || (dir == MAIN_DIR && name.starts_with("config.")))
     };
-    let drop_ins = |dir| files.list(dir).into_iter().filter(is_config);
+    let layers = files.iter().filter(|file| is_layer(&file.path));
+    layers.map(|file| Layer::decode(&format!("{name}: {}", file.path), &file.content)).collect()
+}
+
+fn installed(files: &FileView) -> Result<Vec<Layer>, ConfigError> {
+    let drop_ins = |dir| files.list(dir).into_iter().filter(|path| is_config(path));
     // Other users cannot see into the directories of these, and check what they can see.
     let if_visible = |path: &str| files.exists(path).then(|| path.to_owned());
     let paths: Vec<String> = drop_ins(VENDOR_DROP_INS)

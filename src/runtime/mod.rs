@@ -64,6 +64,14 @@ pub fn chosen_socket(facts: &Facts) -> Option<String> {
     Some(socket.trim_start_matches("unix://").replace("/var/run/", "/run/"))
 }
 
+/// The socket of a registered node's runtime.
+pub fn socket(facts: &Facts) -> String {
+    match facts.features.embeds_runtime {
+        true => "/run/k3s/containerd/containerd.sock".to_owned(),
+        false => chosen_socket(facts).unwrap_or_else(|| CONTAINERD_SOCKET.to_owned()),
+    }
+}
+
 /// Whether the kubelet will talk to the machine's own containerd.
 pub fn uses_containerd(facts: &Facts) -> bool {
     let has_rival =

@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use crate::config::{self, Distribution, Merged};
 use crate::distro::{self, PASSWORD_FILE};
-use crate::faults::{Code, Fault};
+use crate::faults::{Code, Fault, fault};
 use crate::host::{FileView, Files, HostError};
 use crate::lifecycle::identity::MachineIdentity;
+use crate::lifecycle::node_metadata::NodeMetadata;
 use crate::lifecycle::{Event, Lifecycle, Member, naming};
 
 pub const PATH: &str = "/var/lib/joinagent/state.json";
@@ -41,6 +42,9 @@ pub struct Saved {
     /// The settings that the machine was last brought to, without token and registry passwords.
     pub settings: Option<Value>,
     is_adopted: bool,
+    /// The labels and taints that the Node has been seen to take up, where they may differ from those of `settings`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirmed: Option<NodeMetadata>,
 }
 
 impl Saved {
@@ -109,21 +113,36 @@ impl Saved {
         super::write(files, PATH, &super::text(self))
     }
 
-    /// For a node that has registered: its settings, with the live ones of `current`, and a warning of the others.
+    /// For a node that has registered: its settings, with the live ones of `current`, and warnings of the others.
     pub fn settings_in_force(
         &self,
         lifecycle: Lifecycle,
         current: Option<&Merged>,
-    ) -> Result<Option<(Merged, Option<Fault>)>, Fault> {
+    ) -> Result<Option<(Merged, Vec<Fault>)>, Fault> {
         let Some((joined, live)) = self.settings.as_ref().zip(lifecycle.live_settings()) else {
             return Ok(None);
         };
-        let (merged, changed) = match current {
-            Some(current) => config::in_force(joined, current, live)?,
-            None => (Merged::from_tree(joined.clone())?, Vec::new()),
+        let Some(current) = current else {
+            return Ok(Some((Merged::from_tree(joined.clone())?, Vec::new())));
         };
-        let summary = format!("edits to {} came after the join, and are not in force", changed.join(", "));
-        Ok(Some((merged, (!changed.is_empty()).then(|| Fault::new(Code::ConfigChanged, summary)))))
+        let (merged, pending) = config::in_force(joined, current, live)?;
+        let changed = |keys: String| {
+            fault!(Code::ConfigChanged, "edits to {keys} came after the join, and are not in force")
+        };
+        let by_rejoin = |fault: Fault| {
+            fault.remedy("Undo the edit. Or drain the node, and join anew").command("joinagent join --again")
+        };
+        let applicable = (!pending.applicable.is_empty()).then(|| changed(pending.applicable.join(", ")));
+        let applicable = applicable.map(|it| if lifecycle.is_adopted() { by_rejoin(it) } else { it });
+        let fixed = (!pending.fixed.is_empty()).then(|| by_rejoin(changed(pending.fixed.join(", "))));
+        Ok(Some((merged, applicable.into_iter().chain(fixed).collect())))
+    }
+
+    /// What the Node is known to have been given.
+    pub fn node_metadata(&self) -> Option<NodeMetadata> {
+        let of_settings =
+            || Some(NodeMetadata::of(&Merged::from_tree(self.settings.clone()?).ok()?.settings));
+        self.confirmed.clone().or_else(of_settings)
     }
 
     pub fn node_name(&self) -> Option<String> {
@@ -163,6 +182,7 @@ mod tests {
             hooks: ["66e94dab5b2cf409fff437899657f505fbcfed6c033d0258393eb1851f0bce8d".to_owned()].into(),
             settings: Some(stored_settings()),
             is_adopted: true,
+            confirmed: None,
         };
         let saved = Saved::load(&scratch.host.files).unwrap().unwrap();
         assert!(saved == expected, "{:#}", json!(saved));

@@ -102,7 +102,7 @@ fn example(path: &str) -> PathBuf {
 #[test]
 fn each_guide_links_its_examples_and_says_what_was_tried() {
     let index = pages::links(&example("README.md"));
-    assert_eq!(guides().len(), 7);
+    assert_eq!(guides().len(), 8);
     for guide in guides() {
         assert!(index.contains(&name(&guide)), "the index lacks {guide:?}");
         assert!(read(&guide).contains("\n## What has been tried\n"), "{guide:?}");
@@ -143,8 +143,14 @@ fn each_guides_configuration_is_valid_and_its_secrets_are_delivered() {
             }
         }
         // These leave the cluster to the clone, or to the join command.
-        if ["images.md", "pod-network.md", "proxmox-kproximate.md", "selinux-read-only.md"]
-            .contains(&name(&guide).as_str())
+        if [
+            "images.md",
+            "pod-network.md",
+            "rolling-upgrade.md",
+            "proxmox-kproximate.md",
+            "selinux-read-only.md",
+        ]
+        .contains(&name(&guide).as_str())
         {
             let cluster = filled("cluster: {server: 192.0.2.10, token: '<k3s-token>'}");
             image.write("/run/joinagent/config.d/cluster.yaml", &cluster, 0o600);
@@ -159,6 +165,30 @@ fn each_guides_configuration_is_valid_and_its_secrets_are_delivered() {
             assert!(image.locate(path).is_file(), "{guide:?} does not deliver {path}");
         }
         assert!(pages::blocks(&guide, "yaml").is_empty(), "{guide:?}: only YAML in a file is checked");
+    }
+}
+
+#[test]
+fn config_check_passes_every_file_and_sample_in_the_docs() {
+    let files = guides().into_iter().flat_map(|guide| examples(&guide));
+    let files = files
+        .filter(|(_, kind)| matches!(kind, Kind::Config | Kind::CloudConfig))
+        .map(|(file, _)| read(&file));
+    let manual =
+        fs::read_dir(example("..")).unwrap().map(|it| it.unwrap().path()).chain([example("../../README.md")]);
+    let samples = manual.filter(|it| name(it).ends_with(".md")).flat_map(|page| pages::blocks(&page, "yaml"));
+    let (texts, image) = (Vec::from_iter(files.chain(samples)), Image::new());
+    assert!(texts.len() >= 14, "only {} were found", texts.len());
+    for text in texts {
+        image.write("/given", &filled(&text), 0o600);
+        let checked = image.agent(&[
+            "config",
+            "check",
+            "--partial",
+            "--config",
+            image.locate("/given").to_str().unwrap(),
+        ]);
+        assert_eq!(checked, (0, "the configuration is valid\n".into()), "{text}");
     }
 }
 

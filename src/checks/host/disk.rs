@@ -9,9 +9,11 @@ const LEAST_BYTES: u64 = 64 * MIB;
 const LEAST_INODES: u64 = 256;
 /// Below this share the kubelet evicts pods, unless it is told otherwise.
 const EVICTION_PERCENT: u64 = 10;
+/// The same for the file system of the images. Many nodes are told otherwise, so the Node has to bear this out.
+const IMAGE_EVICTION_PERCENT: u64 = 15;
 const SECTOR: u64 = 512;
 
-fn judge(dir: &str, space: Space) -> Option<Finding> {
+fn judge(dir: &str, space: Space, percent: u64) -> Option<Finding> {
     let Space { free_bytes, total_bytes, free_inodes } = space;
     let room = format!("{} of {} MiB are free", free_bytes / MIB, total_bytes / MIB);
     let fault = |state: &str| {
@@ -24,7 +26,7 @@ fn judge(dir: &str, space: Space) -> Option<Finding> {
     } else if free_inodes.is_some_and(|free| free < LEAST_INODES) {
         Some(Finding::fault(fault("has run out of inodes").evidence(room)))
     } else {
-        (free_bytes < total_bytes / 100 * EVICTION_PERCENT)
+        (free_bytes < total_bytes / 100 * percent)
             .then(|| Finding::warning(fault("is nearly full, so pods may be evicted").evidence(room)))
     }
 }
@@ -56,10 +58,12 @@ fn growable(files: &FileView, dir: &str) -> Option<Growable> {
     })
 }
 
-fn short_of_room(facts: &Facts) -> Vec<(String, Finding)> {
+fn short_of_room(facts: &Facts, percent: u64) -> Vec<(String, Finding)> {
     let mut dirs = vec![facts.layout.data_dir.clone(), "/var/lib/kubelet".to_owned()];
     dirs.dedup_by_key(|dir| mounts::holding(&facts.files, dir));
-    dirs.into_iter().filter_map(|dir| Some((dir.clone(), judge(&dir, facts.space(&dir)?)?))).collect()
+    dirs.into_iter()
+        .filter_map(|dir| Some((dir.clone(), judge(&dir, facts.space(&dir)?, percent)?)))
+        .collect()
 }
 
 pub async fn observe(facts: &Facts) -> Observation {
@@ -89,7 +93,11 @@ pub async fn observe(facts: &Facts) -> Observation {
             .repaired_by(format!("grew {} by {spare_mib} MiB", mount.source), changes)
             .curable_if(absent.is_none())
     };
-    Ok(short_of_room(facts).into_iter().map(with_outlook).collect())
+    let mut short = short_of_room(facts, IMAGE_EVICTION_PERCENT);
+    if !short.is_empty() && !facts.ready_node().await.is_some_and(|(node, _)| node.is("DiskPressure")) {
+        short = short_of_room(facts, EVICTION_PERCENT);
+    }
+    Ok(short.into_iter().map(with_outlook).collect())
 }
 
 #[cfg(test)]
@@ -100,8 +108,12 @@ mod tests {
     #[test]
     fn bytes_and_inodes_are_judged() {
         let verdict = |free_mib, free_inodes| {
-            judge("/d", Space { free_bytes: free_mib * MIB, total_bytes: 10_000 * MIB, free_inodes })
-                .map(|it| it.fault.summary)
+            judge(
+                "/d",
+                Space { free_bytes: free_mib * MIB, total_bytes: 10_000 * MIB, free_inodes },
+                EVICTION_PERCENT,
+            )
+            .map(|it| it.fault.summary)
         };
         assert_eq!(verdict(5000, None), None);
         assert!(verdict(900, None).unwrap().contains("nearly full"));

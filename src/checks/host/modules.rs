@@ -49,6 +49,11 @@ impl Kernel<'_> {
 }
 
 pub async fn observe(facts: &Facts) -> Observation {
+    // The index is large, and the guard asks every minute.
+    let unindexed = Kernel { files: &facts.files, release: String::new(), index: None };
+    if facts.lifecycle.is_member() && PRELOADED.iter().all(|it| unindexed.is_loaded(it)) {
+        return Ok(Vec::new());
+    }
     let kernel = Kernel::of(&facts.files).ok_or(Trouble::Skipped("the kernel does not tell its release"))?;
     let tunnel = if !facts.features.embeds_pod_network || facts.lifecycle.has_registered() {
         None

@@ -40,9 +40,11 @@ async fn for_routing(facts: &Facts) -> Option<Wanted> {
         || settings.node.ip.iter().any(|it| it.0.addr().is_ipv6());
     // k3s and RKE2 turn forwarding on themselves, and leave its consequence to others.
     if facts.features.prepares_kernel {
-        let forwards = advertisements.is_empty()
-            || has_ipv6
-            || facts.server().await.ok()?.ranges.iter().any(|it| it.addr().is_ipv6());
+        let forwards = match facts.lifecycle.is_member() {
+            _ if advertisements.is_empty() || has_ipv6 => true,
+            true => current(facts, "net/ipv6/conf/all/forwarding").as_deref() == Some("1"),
+            false => facts.server().await.ok()?.ranges.iter().any(|it| it.addr().is_ipv6()),
+        };
         return Some(if forwards { advertisements } else { Vec::new() });
     }
     let mut wanted = Vec::from(ROUTING.map(|key| (key.to_owned(), "1")));
@@ -67,11 +69,17 @@ pub async fn routing_inputs(facts: &Facts) -> Option<Value> {
 }
 
 pub async fn routing(facts: &Facts) -> Observation {
-    judge(
-        facts,
-        PERSISTED,
-        &for_routing(facts).await.ok_or(Trouble::Undecided("the cluster's ranges are not known"))?,
-    )
+    let mut wanted =
+        for_routing(facts).await.ok_or(Trouble::Undecided("the cluster's ranges are not known"))?;
+    // Their agent turns it on only as it starts.
+    if facts.features.prepares_kernel
+        && facts.lifecycle.is_member()
+        && current(facts, ROUTING[0]).as_deref() == Some("0")
+        && facts.unit(&facts.layout.unit).await?.is_active()
+    {
+        wanted.push((ROUTING[0].to_owned(), "1"));
+    }
+    judge(facts, PERSISTED, &wanted)
 }
 
 pub async fn protected_inputs(facts: &Facts) -> Option<Value> {

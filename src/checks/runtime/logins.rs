@@ -18,12 +18,12 @@ async fn is_needed(facts: &Facts) -> Option<bool> {
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?) < (2, 1))
 }
 
-/// A member's containerd is not restarted, so nothing is taken from under it.
+/// The guard does not restart containerd, so nothing is taken from under it.
 pub async fn inputs(facts: &Facts) -> Option<Value> {
     let named = Vec::from_iter(
         facts.settings.registries.iter().filter(|(_, it)| it.username.is_some()).map(|(name, _)| &name.0),
     );
-    Some(json!([is_needed(facts).await?, named])).filter(|_| !facts.lifecycle.is_member())
+    Some(json!([is_needed(facts).await?, named])).filter(|_| !facts.lifecycle.is_guarded())
 }
 
 pub async fn observe(facts: &Facts) -> Observation {
@@ -38,7 +38,7 @@ pub async fn observe(facts: &Facts) -> Observation {
             let keys = ["registry", "configs", host, "auth", key];
             let current = config.text(Part::Images, &keys);
             wanted.extend(
-                (current != value && !(current.is_empty() && facts.lifecycle.is_member()))
+                (current != value && !(current.is_empty() && facts.lifecycle.is_guarded()))
                     .then_some((keys, value)),
             );
         }

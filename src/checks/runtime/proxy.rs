@@ -118,7 +118,7 @@ pub async fn inputs(facts: &Facts) -> Option<Value> {
 }
 
 pub async fn observe(facts: &Facts) -> Observation {
-    if facts.lifecycle.is_member() {
+    if facts.lifecycle.is_adopted() {
         return Err(Trouble::Skipped("the node has proved its way to the server"));
     }
     facts.server().await.map_err(|_| Trouble::Undecided("the exemptions come from the server"))?;

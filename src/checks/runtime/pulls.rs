@@ -17,8 +17,10 @@ use crate::runtime::{CONTAINERD, uses_containerd};
 
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A registry is not asked again at every pass.
-const REST: Duration = Duration::from_secs(60);
+/// A registry is not asked again at every retry. This is shorter than the guard's pause.
+const REST: Duration = Duration::from_secs(45);
+/// A whole fleet's guards ask.
+const REST_WHILE_WELL: Duration = Duration::from_secs(600);
 
 fn registry_of(image: &str) -> &str {
     image
@@ -48,8 +50,16 @@ async fn rested(
     name: &'static str,
     look: impl Future<Output = Result<Vec<Fault>, Trouble>>,
 ) -> Observation {
-    let recent =
-        facts.cache.pulls.borrow().get(name).filter(|(when, _)| kernel::uptime() < *when + REST).cloned();
+    let rest = |faults: &[Fault]| {
+        if faults.is_empty() && facts.lifecycle.is_member() { REST_WHILE_WELL } else { REST }
+    };
+    let recent = facts
+        .cache
+        .pulls
+        .borrow()
+        .get(name)
+        .filter(|(when, it)| kernel::uptime() < *when + rest(it))
+        .cloned();
     let (when, faults) = match recent {
         Some(recent) => recent,
         None => (kernel::uptime(), look.await?),

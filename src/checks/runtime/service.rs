@@ -54,8 +54,13 @@ pub async fn observe(facts: &Facts) -> Observation {
     if facts.features.embeds_runtime {
         return Err(Trouble::Skipped("k3s and RKE2 start their own runtime"));
     }
-    // Without systemd, nothing can be said of a unit.
-    facts.unit(CONTAINERD).await?;
+    if chosen_socket(facts).is_none() {
+        if facts.lifecycle.is_guarded() {
+            return Err(Trouble::Skipped("the kubelet's files do not name its runtime"));
+        }
+        // Without systemd, nothing can be said of a unit.
+        facts.unit(CONTAINERD).await?;
+    }
     let (socket, name) = runtime(facts).await?;
     let silent = fault!(Code::RuntimeDown, "nothing answers on {socket}");
     let Some(name) = name else {
@@ -68,7 +73,7 @@ pub async fn observe(facts: &Facts) -> Observation {
     let mut unit = facts.unit(name).await?;
     // The boot is starting it, which is no fault.
     if unit.has_job
-        && matches!(facts.lifecycle, Lifecycle::Joining { .. } | Lifecycle::Registered { .. })
+        && (facts.lifecycle.has_registered() || matches!(facts.lifecycle, Lifecycle::Joining { .. }))
         && !awaits_restart(facts, name, &unit, &socket)
     {
         (facts.announce)(format!("waiting for {name} to start"));
@@ -83,10 +88,11 @@ pub async fn observe(facts: &Facts) -> Observation {
         Finding::fault(down(fault))
             .repaired_by(format!("started {name}"), vec![Change::Start(name.to_owned())])
     };
-    let is_noted = awaits_restart(facts, name, &unit, &socket);
+    let is_stale = awaits_restart(facts, name, &unit, &socket);
+    let is_noted = is_stale && !facts.lifecycle.is_guarded();
     let finding = if unit.has_crashed() && !is_noted {
-        let cause =
-            unit_trouble(facts, name, SystemTime::now() - Duration::from_secs(600)).await.swap_remove(0);
+        let since = unit.started.unwrap_or_else(|| SystemTime::now() - Duration::from_secs(600));
+        let cause = unit_trouble(facts, name, since).await.swap_remove(0);
         // systemd restarts it or has given up; only in the second case is a start worth a try.
         match cause.code {
             Code::Unknown => start(silent.evidence_lines(cause.evidence)).curable_if(unit.active == "failed"),
@@ -104,6 +110,8 @@ pub async fn observe(facts: &Facts) -> Observation {
         // It may only be short of processor time, or be stopped on purpose.
         let fault = silent.evidence(format!("{name} takes connections, and says nothing for 10 s"));
         Finding::fault(fault.remedy("If it stays frozen").command(format!("systemctl restart {name}")))
+    } else if is_stale {
+        Finding::warning(fault!(Code::ConfigChanged, "{name} has not loaded its new settings"))
     } else {
         let fault = down(fault!(Code::RuntimeDown, "{name} would not start after a reboot"));
         Finding::warning(fault)
@@ -181,6 +189,8 @@ mod tests {
         scratch.unit(CONTAINERD, "inactive", "enabled");
         let mut facts = scratch.facts(Kubeadm, "");
         facts.lifecycle = Lifecycle::Member(Default::default());
+        scratch.write("/var/lib/kubelet/instance-config.yaml", &format!("a: unix://{CONTAINERD_SOCKET}"));
+        assert_eq!(check("runtime", &facts).await.faults[0].code, Code::RuntimeDown);
         assert_eq!(doctor("runtime", &facts, true).await.faults[0].code, Code::RuntimeDown);
         assert!(scratch.requests().is_empty());
     }

@@ -4,7 +4,7 @@ use super::*;
 
 impl Fixture {
     /// A kubeadm node that joinagent has joined with the current settings.
-    async fn registered(ready: &str) -> (Fixture, Server) {
+    pub(super) async fn registered(ready: &str) -> (Fixture, Server) {
         let fixture = Fixture::new();
         let (server, _) = fixture.has_joined("worker-1", UUID, ready).await;
         fixture.scratch.write(

@@ -19,7 +19,9 @@ use crate::state::saved::{self, Saved};
 use crate::state::seal::Seal;
 use crate::status::Snapshot;
 
+mod apply;
 mod edits;
+mod guard;
 
 const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
 const OTHER_UUID: &str = "ff112233-4455-6677-8899-aabbccddeeff";

@@ -9,7 +9,11 @@ use crate::faults::Fault;
 
 /// `kubeadm upgrade --patches` finds the kubelet's settings here again.
 const PATCH_DIR: &str = "/etc/kubernetes/patches";
-pub const PATCH_NAME: &str = "kubeletconfiguration-joinagent+merge.json";
+
+pub fn patch_path(facts: &Facts) -> String {
+    let given = facts.agent_setting("patches");
+    format!("{}/kubeletconfiguration-joinagent+merge.json", given["directory"].as_str().unwrap_or(PATCH_DIR))
+}
 
 /// All but the way to find the cluster.
 pub async fn document(facts: &Facts, kubeadm: &Version) -> Result<Value, Fault> {

@@ -3,6 +3,8 @@
 mod discovery;
 mod join_config;
 mod kubelet;
+mod lint;
+mod member;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +19,7 @@ pub use kubelet::environment_files;
 use super::{Distro, Features, Layout, ServerFacts};
 use crate::changes::{Applier, Change, FileChange, Origin, Reader};
 use crate::config::Settings;
+use crate::config::lint::Lint;
 use crate::facts::{Facts, connection_fault, credentials, from_lines, unit_trouble};
 use crate::faults::{Code, Fault};
 use crate::host::programs::Program;
@@ -114,13 +117,34 @@ impl Distro for Kubeadm {
 
     async fn config_files(&self, facts: &Facts) -> Result<Vec<FileChange>, Fault> {
         let config = join_config::document(facts, &facts.version_of("kubeadm").await?).await?;
-        let dir = config["patches"]["directory"].as_str().unwrap_or_default();
+
         let patch = format!("{:#}\n", facts.own_kubelet_config());
         let files = [
-            FileChange::new(format!("{dir}/{}", join_config::PATCH_NAME), patch, PUBLIC),
+            FileChange::new(join_config::patch_path(facts), patch, PUBLIC),
             FileChange::new(REGISTRATION, state::text(&config["nodeRegistration"]), PRIVATE),
         ];
-        Ok(files.map(|file| file.read_by(Reader::Unit(KUBELET.to_owned()))).into())
+        // A member's kubelet gets these through `kubelet_files`.
+        let is_read = !facts.lifecycle.is_member();
+        Ok(files
+            .map(|file| if is_read { file.read_by(Reader::Unit(KUBELET.to_owned())) } else { file })
+            .into())
+    }
+
+    async fn kubelet_files(&self, facts: &Facts) -> Result<(Vec<String>, Vec<FileChange>), Fault> {
+        member::kubelet_files(facts).await
+    }
+
+    fn flag_files(&self, files: &FileView) -> Vec<String> {
+        environment_files(files)
+            .iter()
+            .map(|(path, _)| *path)
+            .chain([KUBELET_FLAGS])
+            .map(str::to_owned)
+            .collect()
+    }
+
+    fn lint(&self, settings: &Settings) -> Vec<Lint> {
+        lint::lint(settings)
     }
 
     async fn install(&self, facts: &Facts, applier: &Applier) -> Result<(), Outcome> {

@@ -173,8 +173,18 @@ pub async fn files(rancher: Rancher, facts: &Facts) -> Result<Vec<FileChange>, F
         "# Written by joinagent from its own configuration.\n{}",
         keys.iter().map(line).collect::<String>()
     );
-    files.push(FileChange::new(format!("{}/{DROP_IN}", rancher.config_dir()), text, PRIVATE));
-    Ok(files.into_iter().map(|file| file.read_by(Reader::Unit(facts.layout.unit.clone()))).collect())
+    let (path, agent) =
+        (format!("{}/{DROP_IN}", rancher.config_dir()), || Reader::Unit(facts.layout.unit.clone()));
+    let is_as_read = facts.lifecycle.is_member()
+        && facts.files.peek(&path).is_some_and(|old| for_running(&old).eq(for_running(&text)));
+    let drop_in = FileChange::new(path, text, PRIVATE);
+    let drop_in = if is_as_read { drop_in } else { drop_in.read_by(agent()) };
+    Ok(files.into_iter().map(|file| file.read_by(agent())).chain([drop_in]).collect())
+}
+
+/// The lines that matter to an agent that has registered.
+fn for_running(drop_in: &str) -> impl Iterator<Item = &str> {
+    drop_in.lines().filter(|line| !line.starts_with("node-label+:") && !line.starts_with("node-taint+:"))
 }
 
 /// With `with-node-id`, the agent appends the id itself.

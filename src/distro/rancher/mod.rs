@@ -18,6 +18,7 @@ pub use agent_config::read_yaml;
 
 use super::{Distro, Features, Layout, ServerFacts};
 use crate::changes::{Applier, FileChange};
+use crate::config::lint::Lint;
 use crate::config::{Distribution, Server, Settings};
 use crate::facts::{Facts, credentials, unit_trouble};
 use crate::faults::{Fault, Secret};
@@ -145,10 +146,16 @@ impl Distro for Rancher {
             .ok()
             .filter(|_| facts.lifecycle.has_registered() && !facts.settings.cluster.has_token())
         {
-            Some(placed) => placed,
-            None => facts.token().await?,
+            Some(placed) => Ok(placed),
+            None => facts.token().await,
         };
-        probe::probe(facts, &token).await
+        match async { probe::probe(facts, &token?).await }.await {
+            Err(fault) if facts.lifecycle.is_member() => match probe::probe_as_node(facts).await {
+                Some(told) => Ok(ServerFacts { token_fault: Some(fault), ..told }),
+                None => Err(fault),
+            },
+            result => result,
+        }
     }
 
     fn api_behind_proxy(&self, endpoint: &Server) -> Option<Server> {
@@ -165,6 +172,25 @@ impl Distro for Rancher {
 
     async fn config_files(&self, facts: &Facts) -> Result<Vec<FileChange>, Fault> {
         agent_config::files(*self, facts).await
+    }
+
+    fn flag_files(&self, files: &FileView) -> Vec<String> {
+        let dir = self.config_dir();
+        [format!("{dir}/config.yaml")]
+            .into_iter()
+            .chain(files.list(&format!("{dir}/config.yaml.d")))
+            .collect()
+    }
+
+    fn lint(&self, settings: &Settings) -> Vec<Lint> {
+        let at = |cause: &str| Lint::refusal(&["cluster", "token"], cause).before_join();
+        Vec::from_iter(settings.cluster.token.as_ref().and_then(|it| match token::Token::parse(it) {
+            Err(fault) => Some(at(&fault.summary)),
+            Ok(token) => token.ca_hash.is_none().then(|| {
+                at("has no CA hash, so the server cannot be verified; the whole token starts with K10")
+                    .refusing_if(false)
+            }),
+        }))
     }
 
     async fn install(&self, facts: &Facts, applier: &Applier) -> Result<(), Outcome> {

@@ -10,7 +10,7 @@ use super::TLS_NAME;
 use super::token::{Token, hash_bundle, with_token_remedy};
 use crate::config::{Distribution, Server};
 use crate::distro::ServerFacts;
-use crate::facts::{Facts, connection_fault, unreachable_advertised};
+use crate::facts::{Facts, connection_fault, credentials, unreachable_advertised};
 use crate::faults::{Code, Fault, Secret, fault};
 use crate::kube::{Client, Credentials, KubeError, Trust};
 
@@ -39,12 +39,9 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
     };
     let port =
         |key: &str| config[key].as_u64().and_then(|port| u16::try_from(port).ok()).filter(|&port| port != 0);
-    let listed = listed.ok().flatten().unwrap_or_default();
-    let advertised: Vec<Server> =
-        listed.iter().take(MOST_SERVERS).filter_map(|address| address.parse().ok()).collect();
-    let ranges = ["ClusterIPRanges", "ServiceIPRanges"].iter().flat_map(|key| config[key].as_array());
+    let advertised = servers_in(listed.ok().flatten());
     let mut told = ServerFacts {
-        ranges: ranges.flatten().filter_map(range_of).collect(),
+        ranges: ranges_in(&config),
         tunnel_module: match config["FlannelBackend"].as_str() {
             Some("vxlan") => Some("vxlan"),
             Some("wireguard-native") => Some("wireguard"),
@@ -84,6 +81,23 @@ pub async fn probe(facts: &Facts, token: &Secret) -> Result<ServerFacts, Fault> 
         .see("joinagent config check")),
         None => Ok(told),
     }
+}
+
+/// The supervisor admits a node's certificate too. A member's token may have expired long ago.
+pub async fn probe_as_node(facts: &Facts) -> Option<ServerFacts> {
+    let supervisor = credentials::own(facts)?.client(facts, facts.endpoint().ok()?).ok()?;
+    let [config, listed] = ["config", "apiservers"].map(|it| format!("/v1-{}/{it}", facts.distribution));
+    let (config, listed) = tokio::try_join!(supervisor.json(&config), supervisor.json(&listed)).ok()?;
+    Some(ServerFacts { ranges: ranges_in(&config), advertised: servers_in(listed), ..ServerFacts::default() })
+}
+
+fn servers_in(listed: Option<Vec<String>>) -> Vec<Server> {
+    listed.iter().flatten().take(MOST_SERVERS).filter_map(|address| address.parse().ok()).collect()
+}
+
+fn ranges_in(config: &Value) -> Vec<ipnet::IpNet> {
+    let lists = ["ClusterIPRanges", "ServiceIPRanges"].iter().flat_map(|key| config[key].as_array());
+    lists.flatten().filter_map(range_of).collect()
 }
 
 fn client(facts: &Facts, server: &Server, trust: &Trust, credentials: Credentials) -> Result<Client, Fault> {

@@ -117,6 +117,10 @@ impl Scheduler {
         self.unready_since.get_or_insert(now);
     }
 
+    pub fn has_been_ready(&self) -> bool {
+        self.unready_since.is_some()
+    }
+
     pub fn reconfigured(&mut self, now: Duration) {
         self.forgive(self.is_overdue(now), now);
     }

@@ -47,11 +47,11 @@ def counters(process: Path) -> tuple[int, int]:
 def main(run_dir: Path, count: int) -> None:
     ends = stage_ends(run_dir)
     next(ends)
-    process = ask(run_dir, "sync")
+    process = ask(run_dir, "fresh")
     before = counters(process)
     for _ in range(count):
         signal.alarm(PASS_LIMIT_SECONDS)
-        ask(run_dir, "retry")
+        ask(run_dir, "sync")
         for _ in range(STAGES):
             next(ends)
     busy, written = (now - then for now, then in zip(counters(process), before))

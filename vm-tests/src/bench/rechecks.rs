@@ -12,7 +12,7 @@ const BATCH_IN_GUEST: usize = 100;
 const BATCH_ON_HOST: usize = 1000;
 /// What the guard reads.
 const NODE_FILES: &str = "etc/joinagent etc/kubernetes etc/hostname etc/hosts etc/machine-id etc/fstab \
-    var/lib/joinagent var/lib/kubelet/pki var/lib/kubelet/config.yaml run/joinagent/boot-is-over proc/swaps \
+    var/lib/joinagent var/lib/kubelet/pki var/lib/kubelet/config.yaml var/lib/kubelet/kubeadm-flags.env run/joinagent/boot-is-over proc/swaps \
     proc/cpuinfo proc/sys/kernel/hostname proc/sys/kernel/random/boot_id sys/class/dmi/id/product_uuid";
 
 pub fn run(lab: &Lab) -> Result {

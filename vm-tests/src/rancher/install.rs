@@ -57,6 +57,15 @@ impl Server<'_> {
         })
     }
 
+    /// An installed one that can run pods: the embedded containerd gets the template's images.
+    pub fn clone_with_images(&self, name: &str) -> Result<VmSpec> {
+        let program = self.release.program;
+        Ok(self
+            .installed_clone(name)?
+            .file(&format!("/etc/rancher/{program}/config.yaml"), "pause-image: registry.k8s.io/pause:3.6\n")
+            .symlink(&format!("/var/lib/rancher/{program}/agent/containerd"), "/var/lib/containerd"))
+    }
+
     /// Starts a download site that has the server's release.
     pub fn publish_release(&self) -> Result<(Releases, Artifact)> {
         let (name, content) = match self.release.program {

@@ -29,6 +29,7 @@ mod wakes;
 mod wrong_checksum;
 
 mod clones;
+mod day_two;
 mod fleet;
 mod hardships;
 mod packages;
@@ -70,6 +71,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         pod_network::ALL,
         rancher::ALL,
         settings::ALL,
+        day_two::ALL,
         packages::ALL,
         clones::ALL,
         sources::ALL,

@@ -13,6 +13,8 @@ use crate::process::{command, find, read, run};
 use crate::{Error, Result};
 
 const VERSION: &str = "1.34.3";
+/// What `kubelet-upgrade` starts from.
+const PREVIOUS_VERSION: &str = "1.33.4";
 const ETCD_RELEASE: &str = "v3.6.5";
 const COREDNS_VERSION: &str = "1.8.4";
 const PROGRAMS: [&str; 9] = [
@@ -57,26 +59,44 @@ impl Kubernetes {
     }
 }
 
+/// The folder of the previous minor release's `kubeadm` and `kubelet`.
+pub(super) fn previous() -> Result<PathBuf> {
+    let fetch = |folder: &Path| match find("micromamba") {
+        Some(_) => install(folder, &[format!("kubernetes-node={PREVIOUS_VERSION}")]),
+        None => download_programs(folder, PREVIOUS_VERSION, &["kubeadm", "kubelet"]),
+    };
+    Ok(cache::folder("kubernetes", PREVIOUS_VERSION.as_bytes(), fetch)?.join("bin"))
+}
+
 fn from_conda_forge(folder: &Path) -> Result {
     let packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={VERSION}"));
-    let prefix = folder.join("conda");
+    install(folder, &[&packages[..], &["etcd".to_owned(), format!("coredns={COREDNS_VERSION}")]].concat())
+}
+
+fn install(folder: &Path, packages: &[String]) -> Result {
     let create = ["create", "--yes", "--quiet", "-c", "conda-forge", "--prefix"];
-    run(command("micromamba")
-        .args(create)
-        .arg(&prefix)
-        .args(packages)
-        .args(["etcd", &format!("coredns={COREDNS_VERSION}")]))?;
+    run(command("micromamba").args(create).arg(folder.join("conda")).args(packages))?;
     std::os::unix::fs::symlink("conda/bin", folder.join("bin")).doing("link the programs' folder")
 }
 
-fn from_releases(folder: &Path) -> Result {
+fn download_programs(folder: &Path, version: &str, names: &[&str]) -> Result {
     let bin = folder.join("bin");
     fs::create_dir(&bin).doing("create the programs' folder")?;
-    for name in PROGRAMS.into_iter().filter(|name| name.starts_with("kube")) {
-        let url = format!("https://dl.k8s.io/release/v{VERSION}/bin/linux/amd64/{name}");
+    for name in names {
+        let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/amd64/{name}");
         download(&url, &format!("{url}.sha256"), &bin.join(name))?;
         fs::set_permissions(bin.join(name), fs::Permissions::from_mode(0o755)).doing(name)?;
     }
+    Ok(())
+}
+
+fn from_releases(folder: &Path) -> Result {
+    download_programs(
+        folder,
+        VERSION,
+        &Vec::from_iter(PROGRAMS.into_iter().filter(|name| name.starts_with("kube"))),
+    )?;
+    let bin = folder.join("bin");
     let release = format!("https://github.com/etcd-io/etcd/releases/download/{ETCD_RELEASE}");
     let stem = format!("etcd-{ETCD_RELEASE}-linux-amd64");
     unpack(

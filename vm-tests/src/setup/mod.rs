@@ -22,6 +22,8 @@ pub use template::Profile;
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Assets {
     pub kubernetes: Kubernetes,
+    /// Holds `kubeadm` and `kubelet` of the minor release before it.
+    pub previous_kubernetes: Option<PathBuf>,
     /// Holds the cluster's certificates in `pki/`, and its kubeconfigs.
     pub credentials: PathBuf,
     /// Each holds `disk.raw`, `kernel` and `initrd`.
@@ -56,6 +58,10 @@ impl Assets {
             let agent = building.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(Self {
                 installers: Installers::prepare(&agent, chosen)?,
+                previous_kubernetes: chosen
+                    .contains(&"kubelet-upgrade")
+                    .then(kubernetes::previous)
+                    .transpose()?,
                 real_k3s,
                 kvm: kvm_works(),
                 kubernetes,

@@ -21,14 +21,7 @@ pub fn rke2(lab: &Lab) -> Result {
 
 fn rancher(lab: &Lab, program: Program) -> Result {
     let server = Server::start(lab, program, Variant::default())?;
-    // The embedded containerd gets the template's images.
-    let config = server.config() + "  extra_config: {pause-image: 'registry.k8s.io/pause:3.6'}\n";
-    let store = format!("/var/lib/rancher/{program}/agent/containerd");
-    passes(
-        lab,
-        Some(program),
-        server.installed_clone("worker-1")?.config(&config).symlink(&store, "/var/lib/containerd"),
-    )
+    passes(lab, Some(program), server.clone_with_images("worker-1")?.config(&server.config()))
 }
 
 fn passes(lab: &Lab, program: Option<Program>, clone: VmSpec) -> Result {

@@ -46,7 +46,7 @@ pub fn run(lab: &Lab) -> Result {
     lab.note(&vm.run("containerd --version")?);
     let leaks = vm.exec(&format!("setpriv --reuid nobody --regid nogroup --clear-groups grep -rlsF -D skip {PASSWORD} /etc /run /var/lib/joinagent"))?;
     ensure_eq!(leaks.stdout, "");
-    if let Some(proxy) = proxy {
+    if let Some(proxy) = &proxy {
         let asked = proxy.asked()?;
         ensure!(
             !asked.is_empty() && asked.iter().all(|it| it.starts_with(NAME)),

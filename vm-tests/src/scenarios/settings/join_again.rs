@@ -13,14 +13,22 @@ pub fn run(lab: &Lab) -> Result {
     let failed = vm.exec("joinagent join --again")?;
     ensure!(failed.code == 1 && failed.stdout.contains("token-rejected"), "it gave {failed:#?}");
     vm.run("joinagent wait")?;
-    vm.write(CONFIG_FILE, lab.cluster.token()?.config() + "node: {kubelet: {maxPods: 42}}\n")?;
+    vm.write(
+        CONFIG_FILE,
+        lab.cluster.token()?.config()
+            + "node: {kubelet: {maxPods: 42}, labels: {rack: b}, taints: 'gpu:NoSchedule'}\n",
+    )?;
     vm.wait_for_warning("config-changed")?;
     vm.run("joinagent wait")?;
     ensure_eq!(vm.main_process("kubelet")?, kubelet);
     lab.note("the failed request is not pending");
 
+    // The Node stays, so the new kubelet gives it neither label nor taint.
+    let rejoined = vm.run("joinagent join --again")?;
+    ensure!(rejoined.contains("kubectl taint"), "the missing taint is not warned of:\n{rejoined}");
+    ensure_eq!(lab.cluster.node(vm.name())?.0["metadata"]["labels"]["rack"], "b");
     lab.follow_remedy(&vm, "config-changed")?;
-    ensure!(lab.wait_until_joined(&vm)?.warnings.is_empty(), "{:#?}", vm.status()?);
+    vm.wait_for_status("the warning to go", |status| status.state == "ready" && status.warnings.is_empty())?;
     ensure_eq!(lab.cluster.node(vm.name())?.0["status"]["capacity"]["pods"], "42");
     Ok(())
 }

@@ -1,0 +1,82 @@
+//! Which file gives the kubelet a flag that it refuses.
+
+use super::Facts;
+use crate::faults::Fault;
+use crate::host::unit_files;
+
+/// Whether a line that is no comment has the flag, with its dashes or, as in `kubelet-arg`, without.
+fn passes(text: &str, flag: &str) -> bool {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+    let mut words =
+        lines.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_/.".contains(c)));
+    words.any(|word| word.trim_start_matches('-') == flag)
+}
+
+/// Names the place of `flag` in the remedy, if it is found.
+pub fn with_flag_remedy(facts: &Facts, fault: Fault, flag: &str) -> Fault {
+    let (files, unit) = (&facts.files, &facts.layout.unit);
+    if passes(&serde_json::json!(facts.settings.cluster.extra_config).to_string(), flag) {
+        let fault = fault.remedy(format!("Remove {flag} from cluster.extra_config"));
+        return if facts.lifecycle.is_member() { fault.see("joinagent apply") } else { fault };
+    }
+    let mut paths = unit_files::words(files, unit, "EnvironmentFile");
+    paths.extend(facts.distro.flag_files(files).into_iter().chain(unit_files::paths(files, unit)));
+    let read = |path: &String| {
+        Some(path.trim_start_matches('-').to_owned()).zip(files.peek(path.trim_start_matches('-')))
+    };
+    let Some((path, text)) = paths.iter().filter_map(read).find(|(_, text)| passes(text, flag)) else {
+        return fault;
+    };
+    // A value after a space or in quotes cannot safely be cut out.
+    let is_plain = text
+        .split(&format!("--{flag}"))
+        .skip(1)
+        .all(|rest| rest.strip_prefix('=').is_some_and(|it| !it.starts_with(['"', '\'', '\\'])));
+    let is_editable = is_plain
+        && text.contains(&format!("--{flag}="))
+        && !path.starts_with("/usr/")
+        && !path.ends_with(".yaml");
+    let fault = fault.remedy(format!("Remove --{flag} from {path}, and restart {unit}"));
+    let edit = shlex::try_join(["sed", "-i", &format!(r#"s/--{flag}=[^ "']*//g"#), &path]);
+    match edit.ok().filter(|_| is_editable) {
+        Some(edit) if path.contains("/systemd/") => {
+            fault.commands([edit, format!("systemctl daemon-reload && systemctl restart {unit}")])
+        }
+        Some(edit) => fault.commands([edit, format!("systemctl restart {unit}")]),
+        None => fault,
+    }
+}
+
+/// The flag that the kubelet says it does not know.
+pub(super) fn refused(fault: &Fault) -> Option<String> {
+    let rest = fault.evidence.iter().find_map(|line| Some(line.split_once("unknown flag: --")?.1))?;
+    Some(rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect())
+        .filter(|it: &String| !it.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::testing::*;
+
+    #[test]
+    fn the_remedy_names_the_file_that_has_the_flag() {
+        for (distribution, path, text, commands) in [
+            (Kubeadm, "/var/lib/kubelet/kubeadm-flags.env", "A=\"--gone=1 --v=2\"", 2),
+            (Kubeadm, "/etc/sysconfig/kubelet", "A=--gone 1", 0),
+            (Kubeadm, "/etc/systemd/system/kubelet.service.d/own.conf", "Environment=A=--gone=1", 2),
+            (K3s, "/etc/rancher/k3s/config.yaml.d/own.yaml", "kubelet-arg: [gone=1]", 0),
+        ] {
+            let scratch = Scratch::new();
+            scratch.write("/etc/default/kubelet", "# --gone=1\nA=--gone-too=1\n");
+            scratch.write(path, text);
+            let fault = with_flag_remedy(
+                &scratch.facts(distribution, ""),
+                Fault::new(Code::KubeletConfigInvalid, ""),
+                "gone",
+            );
+            assert!(fault.remedy.starts_with(&format!("Remove --gone from {path},")), "{fault:?}");
+            assert_eq!(fault.commands.len(), commands, "{fault:?}");
+        }
+    }
+}
