@@ -152,7 +152,14 @@ impl Applier {
             (_, Some(Undo::Mtu { old: first, .. }), Some(Undo::Mtu { old, .. })) => *old = first,
             _ => {}
         }
-        self.list(listing.clone());
+        self.list(match change {
+            // The ledger's diff is from the file as it was at first.
+            Change::File(file) if self.checkpoint.borrow().is_some() => Listing {
+                diff: file.diff(self.host.files.read_bytes(&file.path)?.as_deref()),
+                ..listing.clone()
+            },
+            _ => listing.clone(),
+        });
         let entry = Entry { owner: origin.owner.to_owned(), inputs: origin.inputs.clone(), listing, undo };
         match earlier {
             Some(index) => ledger.entries[index] = entry,

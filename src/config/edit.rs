@@ -59,8 +59,9 @@ fn edit(block: &str, current: &Value, wanted: &Value) -> String {
         let (head, body) = entry.split_at(entry[above..].find('\n').map_or(above, |end| above + end + 1));
         let first =
             parse(head).or_else(|| parse(&entry)).and_then(|it| it.as_object()?.clone().into_iter().next());
+        let is_removed = first.as_ref().is_some_and(|(key, _)| wanted.get(key).is_none());
         edited += &match first.and_then(|(key, inline)| Some((missing.remove_entry(&key)?, inline))) {
-            None if wanted.is_array() => comments(&entry, indent),
+            None if wanted.is_array() || is_removed => comments(&entry, indent),
             Some(((key, value), inline)) if current[&key] != value => {
                 match (inline.is_null(), &current[&key], &value) {
                     (true, old @ Value::Object(_), Value::Object(_)) => {
@@ -103,6 +104,7 @@ mod tests {
     fn comments_and_untouched_lines_stay() {
         let cases = [
             ("", "{a: {b: [x]}}", "a:\n  b:\n  - x\n"),
+            ("a: \"0\"\nb: 1 # one\n", "{a: '0'}", "a: \"0\"\n# one\n"),
             ("# top", "{a: 1}", "# top\na: 1\n"),
             ("---\nz: 'q' # one\n\n# end\n", "{a: 1, z: q}", "---\nz: 'q' # one\na: 1\n\n# end\n"),
             ("a: # one\r\n    b: 1\r\n", "{a: {b: 1, c: 2}}", "a: # one\r\n    b: 1\r\n    c: 2\r\n"),

@@ -27,24 +27,23 @@ pub fn with_flag_remedy(facts: &Facts, fault: Fault, flag: &str) -> Fault {
     let Some((path, text)) = paths.iter().filter_map(read).find(|(_, text)| passes(text, flag)) else {
         return fault;
     };
-    // A value after a space or in quotes cannot safely be cut out.
-    let is_plain = text
-        .split(&format!("--{flag}"))
-        .skip(1)
-        .all(|rest| rest.strip_prefix('=').is_some_and(|it| !it.starts_with(['"', '\'', '\\'])));
-    let is_editable = is_plain
-        && text.contains(&format!("--{flag}="))
-        && !path.starts_with("/usr/")
-        && !path.ends_with(".yaml");
     let fault = fault.remedy(format!("Remove --{flag} from {path}, and restart {unit}"));
-    let edit = shlex::try_join(["sed", "-i", &format!(r#"s/--{flag}=[^ "']*//g"#), &path]);
-    match edit.ok().filter(|_| is_editable) {
-        Some(edit) if path.contains("/systemd/") => {
-            fault.commands([edit, format!("systemctl daemon-reload && systemctl restart {unit}")])
-        }
-        Some(edit) => fault.commands([edit, format!("systemctl restart {unit}")]),
-        None => fault,
-    }
+    let is_editable = !path.starts_with("/usr/") && !path.ends_with(".yaml");
+    let Some((word, path)) = sole_word(&text, flag).zip(shlex::try_quote(&path).ok()).filter(|_| is_editable)
+    else {
+        return fault;
+    };
+    let reload = if path.contains("/systemd/") { "systemctl daemon-reload && " } else { "" };
+    fault.commands([format!("sed -i 's|{word}||' {path}"), format!("{reload}systemctl restart {unit}")])
+}
+
+/// `--flag=value`, if it stands once and can safely be cut out. A value after a space or in quotes cannot.
+fn sole_word(text: &str, flag: &str) -> Option<String> {
+    let [_, rest] = Vec::from_iter(text.split(&format!("--{flag}=")))[..] else { return None };
+    let value = rest.split([' ', '\t', '\r', '\n', '"', '\'']).next()?;
+    let is_plain =
+        !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/=".contains(c));
+    is_plain.then(|| format!("--{flag}={value}"))
 }
 
 /// The flag that the kubelet says it does not know.

@@ -116,6 +116,7 @@ async fn a_dry_run_and_a_failure_both_leave_every_file_as_it_was() {
         .await
         .unwrap();
     assert_eq!(real.plan.changes, dry.plan.changes);
+    assert!(real.plan.changes[0].diff.as_ref().unwrap().contains("-maxPods: 42\n+maxPods: 43\n"));
     assert!(real.failure.is_some_and(|it| it.is_taken_back && it.faults[0].code == Code::KubeletDown));
     assert_eq!((files(), fixture.scratch.read(saved::PATH), fixture.restarts()), (before, saved, 3));
 }

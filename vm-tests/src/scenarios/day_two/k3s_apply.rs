@@ -4,7 +4,7 @@ use stand_in::Program;
 
 use super::{EDITS, Resident, codes, is_clean, most_pods};
 use crate::rancher::{Server, Variant};
-use crate::vm::CONFIG_FILE;
+
 use crate::{Lab, Result, ensure, ensure_eq};
 
 pub fn run(lab: &Lab) -> Result {
@@ -12,7 +12,7 @@ pub fn run(lab: &Lab) -> Result {
     let config = server.config() + "  token_file: /etc/joinagent/token\n";
     let (token, config): (Vec<_>, Vec<_>) = config.lines().partition(|it| it.contains("token: "));
     let token = token.concat().split('"').nth(1).unwrap_or_default().to_owned();
-    let clone = server.clone_with_images("k3s-1")?.file(CONFIG_FILE, config.join("\n"));
+    let clone = server.clone_with_images("k3s-1")?.config(&config.join("\n"));
     let vm = lab.boot(clone.private_file("/etc/joinagent/token", token))?;
     lab.wait_until_joined(&vm)?;
     let (resident, agent) = (Resident::start(lab, &vm)?, vm.main_process("k3s-agent")?);
