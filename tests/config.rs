@@ -173,9 +173,18 @@ fn check_takes_a_templates_layer_and_user_data_alone_or_together() {
         (&[layer, &valid], &[], 0, "is valid"),
         (&[layer, &without_pin], &[], 2, "ca_hashes"),
         (&[&user_data("\nnode: {nam: a}")], &["--partial"], 2, "a: /etc/joinagent/config.yaml:2: node.nam"),
+        (&[&format!("---\n{valid}")], &[], 2, "begin with the line #cloud-config"),
         (&["#cloud-config\nhostname: a"], &["--partial"], 2, "writes no file under /etc/joinagent"),
     ] {
         let (exit, output) = check(texts, flags).unwrap();
         assert!(exit == Some(code) && output.contains(said), "{texts:?}: {output}");
     }
+}
+
+#[test]
+fn a_file_counts_on_either_side_of_the_action() {
+    let files: [(&str, &[u8]); 2] = [("a", b"node: {name: from-a}"), ("b", b"deadline: 7m")];
+    let output = run(&files, &["config", "--config", "a", "show", "--config", "b"]).unwrap();
+    let shown = String::from_utf8_lossy(&output.stdout);
+    assert!(shown.contains("from-a") && shown.contains("7m"), "{shown}");
 }

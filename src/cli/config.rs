@@ -15,7 +15,7 @@ const MOST_LINTS: usize = 50;
 #[derive(clap::Args)]
 pub struct Source {
     /// Use this file, or user-data, in place of the installed configuration; may be repeated, and later ones win
-    #[arg(long = "config", value_name = "FILE", global = true)]
+    #[arg(long = "config", value_name = "FILE")]
     files: Vec<PathBuf>,
 }
 
@@ -65,11 +65,13 @@ enum Action {
         /// Accept layers that leave the cluster to others, such as a template's
         #[arg(long)]
         partial: bool,
+        #[command(flatten)]
+        source: Source,
     },
     /// Print the effective settings, with secrets masked
-    Show,
+    Show(Source),
     /// Print the JSON Schema
-    Schema,
+    Schema(Source),
 }
 
 /// The masked settings, with the port that a join on this machine would use.
@@ -124,14 +126,16 @@ fn check(source: &Source, is_partial: bool, host: &Host, out: Output) -> Result<
 }
 
 pub fn run(arguments: &Arguments, host: &Host, out: Output) -> Exit {
-    let source = &arguments.source;
+    // A global argument would keep only those after the action.
+    let (Action::Check { source: late, .. } | Action::Show(late) | Action::Schema(late)) = &arguments.action;
+    let source = &Source { files: [&arguments.source.files[..], &late.files].concat() };
     let result = match arguments.action {
-        Action::Schema => {
+        Action::Schema(_) => {
             out.json(&config::schema());
             Ok(Exit::Success)
         }
-        Action::Check { partial } => check(source, partial, host, out),
-        Action::Show => source.load(host).map(|settings| {
+        Action::Check { partial, .. } => check(source, partial, host, out),
+        Action::Show(_) => source.load(host).map(|settings| {
             let shown = shown(host, settings);
             if out.is_json {
                 out.json(&shown)

@@ -55,7 +55,14 @@ pub(super) async fn run<'a>(context: &'a Context, pass: &mut Option<Pass<'a>>, s
             context.events.post_edit();
             return Err(Outcome::Pending);
         }
-        let result = current.attempt(stage).await;
+        let mut result = current.attempt(stage).await;
+        // Units and the network go down with the machine, which is no fault.
+        if matches!(result, Err(Outcome::Failed(_) | Outcome::Aborted(_)))
+            && current.facts.lifecycle.is_member()
+            && context.host().systemd.has_job("shutdown.target").await.unwrap_or(false)
+        {
+            result = Err(Outcome::Pending);
+        }
         *pass = Some(Pass { lock: None, ..current });
         result
     };

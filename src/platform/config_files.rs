@@ -68,7 +68,13 @@ fn given(path: &Path) -> Result<Vec<Layer>, ConfigError> {
     let is_user_data =
         |layer: &Layer| USER_DATA_STARTS.iter().any(|it| layer.text.trim_start().starts_with(it));
     if !bytes.starts_with(GZIP) && !text.as_ref().is_ok_and(is_user_data) {
-        return Ok(vec![text?]);
+        let layer = text?;
+        if layer.text.lines().any(|line| line.starts_with("write_files:")) {
+            return Err(refuse(
+                &"user-data has to begin with the line #cloud-config, or cloud-init ignores it",
+            ));
+        }
+        return Ok(vec![layer]);
     }
     let mut files =
         user_data::decode(&bytes).and_then(|mut it| it.files()).map_err(|error| refuse(&error))?;

@@ -84,3 +84,16 @@ async fn the_guard_warns_of_forwarding_for_as_long_as_it_is_off() {
         assert_eq!(fixture.scratch.read("/proc/sys/net/ipv4/ip_forward"), value);
     }
 }
+
+#[tokio::test]
+async fn a_kubelet_that_a_shutdown_has_stopped_is_no_fault() {
+    let (fixture, _server) = Fixture::member().await;
+    fixture.kubelet(|it| it.active = "inactive".to_owned());
+    fixture
+        .scratch
+        .fake
+        .units
+        .borrow_mut()
+        .insert("shutdown.target".to_owned(), Unit { has_job: true, ..Unit::default() });
+    assert_eq!(fixture.outcome(Stage::Finish).await, Some(Outcome::Pending));
+}

@@ -60,6 +60,8 @@ pub fn run(lab: &Lab) -> Result {
     let cause =
         |script: &str| vm.run(&format!("printf '#!/bin/sh\\n%s\\n' '{script}' >/etc/at-boot; /etc/at-boot"));
 
+    // In its first seconds, the agent asks no registry.
+    vm.run("until [ $(ps -o etimes= -p $(systemctl show --value --property MainPID joinagent)) -gt 20 ]; do sleep 1; done")?;
     // Warnings, on a node that stays ready.
     cause("sysctl -w net.ipv4.ip_forward=0; iptables -I OUTPUT -p tcp --dport 443 -j REJECT")?;
     vm.run("fallocate -l $(($(df --output=avail -B1 / | tail -1) - 300000000)) /filler; joinagent retry")?;

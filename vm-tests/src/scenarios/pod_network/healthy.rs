@@ -1,11 +1,13 @@
 //! With the kubelet's credentials alone, each distribution's node finds the DNS pod and passes the test.
 
+use std::time::Instant;
+
 use stand_in::Program;
 
 use super::test_now;
 use crate::overlay::Overlay;
 use crate::rancher::{Server, Variant};
-use crate::{Lab, Result, VmSpec, ensure, ensure_eq};
+use crate::{Lab, Result, VmSpec, ensure, ensure_eq, wait};
 
 pub fn kubeadm(lab: &Lab) -> Result {
     passes(lab, None, VmSpec::new("worker-1").config(&lab.cluster.token()?.config()))
@@ -28,6 +30,10 @@ fn passes(lab: &Lab, program: Option<Program>, clone: VmSpec) -> Result {
     let overlay = Overlay::start(lab, program)?;
     let vm = lab.boot(overlay.equip(clone)?)?;
     overlay.connect(&vm)?;
+    wait::closely("the Node", || lab.cluster.node(vm.name()), |it| it.is_ready())?;
+    let turned_ready = Instant::now();
+    vm.wait_for_state("ready")?;
+    lab.note(&format!("`ready` came {:.1?} after the Node's", turned_ready.elapsed()));
     lab.wait_until_joined(&vm)?;
     let first = vm.wait_for_status("a pass", |it| it.pod_network_is("ok"))?;
     lab.note(&format!("before the first pod: {:?}", first.pod_network));
