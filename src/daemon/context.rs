@@ -92,7 +92,9 @@ impl Context {
             self.failed_hooks.take();
         }
         if events.refresh {
-            self.cache.borrow().pod_network_passed.take();
+            let cache = self.cache.borrow();
+            cache.pod_network_passed.take();
+            cache.pulls.borrow_mut().retain(|_, (_, faults)| faults.is_empty());
         }
         self.has_unapplied_edit.update(|it| it || events.edited);
     }
