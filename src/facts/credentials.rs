@@ -183,7 +183,9 @@ pub async fn readiness(facts: &Facts) -> Result<(Readiness, Client), Fault> {
         is_of_this_boot: node.boot_id() == kernel::boot_id(files),
         awaits_cloud_provider: node.has_taint(CLOUD_TAINT),
         has_pod_range: node.has_pod_range(),
-        has_disk_pressure: node.is("DiskPressure"),
+        // The condition outlasts its cure by five minutes.
+        has_disk_pressure: node.is("DiskPressure")
+            && facts.space(&facts.layout.data_dir).is_none_or(|it| it.free_bytes < it.total_bytes / 4),
     };
     Ok((readiness::judge(&own.name, &view), client))
 }

@@ -59,13 +59,14 @@ pub async fn of(facts: &Facts) -> (Health, Option<Client>) {
         }
         Err(fault) => return (Health::Broken(vec![fault]), None),
     };
+    let is_between_crashes =
+        facts.lifecycle.is_member() && unit.restarts > 0 && has_started_within(&unit, LEASE_PERIOD);
     let health = match readiness {
         Readiness::Ready if has_reported(facts, &unit, &client).await => {
             facts.cache.proven_start.set(unit.started);
             Health::Ready
         }
-        // It is between two crashes.
-        Readiness::Ready if unit.restarts > 0 => Health::Broken(crash(facts, &unit, None).await),
+        _ if is_between_crashes => Health::Broken(crash(facts, &unit, None).await),
         Readiness::Ready => {
             let fault = fault!(Code::KubeletDown, "{name} has not reported since it started").retryable(true);
             let fault = fault.remedy("Read its log").see(format!("journalctl -b -u {name}"));
@@ -115,7 +116,7 @@ async fn crash(facts: &Facts, unit: &Unit, last_run: Option<SystemTime>) -> Vec<
             .remedy("Read its log")
             .see(format!("journalctl -b -u {name}"))
     };
-    let causes = logged_causes(facts, last_run.unwrap_or_else(|| SystemTime::now() - RECENT / 4)).await;
+    let causes = logged_causes(facts, last_run.unwrap_or_else(|| SystemTime::now() - RECENT / 2)).await;
     if causes.is_empty() {
         return vec![
             down().evidence("its runtime answers again, and it is about to be restarted").retryable(true),

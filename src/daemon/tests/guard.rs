@@ -97,3 +97,17 @@ async fn a_kubelet_that_a_shutdown_has_stopped_is_no_fault() {
         .insert("shutdown.target".to_owned(), Unit { has_job: true, ..Unit::default() });
     assert_eq!(fixture.outcome(Stage::Finish).await, Some(Outcome::Pending));
 }
+
+#[tokio::test]
+async fn disk_pressure_that_is_over_hides_no_other_cause() {
+    use crate::host::mounts::Space;
+    let mut scratch = Scratch::new();
+    scratch.host.space = |_, _| Some(Space { free_bytes: 5 << 30, total_bytes: 6 << 30, free_inodes: None });
+    let conditions = json!([{"type": "Ready", "status": "False", "message": "cni plugin not initialized"}, {"type": "DiskPressure", "status": "True"}]);
+    let (node, authority) = (json!({"status": {"conditions": conditions}}), Authority::new("ca", None));
+    let server = Server::start(&authority.issue("127.0.0.1"), move |_| (200, node.to_string())).await;
+    scratch.write(KUBECONFIG, &authority.kubeconfig("worker-1", &server));
+    let mut facts = scratch.facts(Distribution::Kubeadm, "");
+    facts.lifecycle = Lifecycle::Member(Member::default());
+    assert_eq!(crate::checks::testing::seen("node", &facts).await.0, [Code::CniNotReady]);
+}

@@ -73,6 +73,14 @@ pub fn run(lab: &Lab) -> Result {
     lab.follow_remedy(&vm, "sysctl-unset")?;
     shows(lab, &vm, &[])?;
 
+    cause(DROP_API)?;
+    shows(lab, &vm, &["server-unreachable"])?;
+    vm.reboot()?;
+    vm.wait_for_fault("server-unreachable")?;
+    shows(lab, &vm, &["server-unreachable"])?;
+    cause(&DROP_API.replace("-I", "-D"))?;
+    is_clean(&vm)?;
+
     vm.run(&format!("mv {POD_NETWORK_FILE} /root/network"))?;
     wait::until("the kubelet to notice", || lab.cluster.node(vm.name()), |it| !it.is_ready())?;
     vm.wait_for_fault("cni-not-ready")?;
@@ -102,14 +110,6 @@ pub fn run(lab: &Lab) -> Result {
             "`{command}` goes by the kubelet's old lines"
         );
     }
-    is_clean(&vm)?;
-
-    cause(DROP_API)?;
-    shows(lab, &vm, &["server-unreachable"])?;
-    vm.reboot()?;
-    vm.wait_for_fault("server-unreachable")?;
-    shows(lab, &vm, &["server-unreachable"])?;
-    cause(&DROP_API.replace("-I", "-D"))?;
     is_clean(&vm)?;
 
     vm.run("rm /etc/at-boot; kubeadm reset --force")?;
