@@ -81,14 +81,6 @@ pub fn run(lab: &Lab) -> Result {
     cause(&DROP_API.replace("-I", "-D"))?;
     is_clean(&vm)?;
 
-    vm.run(&format!("mv {POD_NETWORK_FILE} /root/network"))?;
-    wait::until("the kubelet to notice", || lab.cluster.node(vm.name()), |it| !it.is_ready())?;
-    vm.wait_for_fault("cni-not-ready")?;
-    shows_after_reboot(lab, &vm, &["cni-not-ready"])?;
-    vm.run(&format!("mv /root/network {POD_NETWORK_FILE}"))?;
-    lab.cluster.wait_for_ready_node(vm.name())?;
-    shows(lab, &vm, &[])?;
-
     vm.run("systemctl disable --now kubelet")?;
     shows(lab, &vm, &["kubelet-down"])?;
     ensure_eq!(vm.exec("joinagent wait")?.code, 1);
@@ -111,6 +103,15 @@ pub fn run(lab: &Lab) -> Result {
         );
     }
     is_clean(&vm)?;
+
+    vm.run(&format!("mv {POD_NETWORK_FILE} /root/network"))?;
+    wait::until("the kubelet to notice", || lab.cluster.node(vm.name()), |it| !it.is_ready())?;
+    vm.wait_for_fault("cni-not-ready")?;
+    shows_after_reboot(lab, &vm, &["cni-not-ready"])?;
+    // containerd 1.6 overlooks a file that is moved in.
+    vm.run(&format!("cp /root/network {POD_NETWORK_FILE}"))?;
+    lab.cluster.wait_for_ready_node(vm.name())?;
+    shows(lab, &vm, &[])?;
 
     vm.run("rm /etc/at-boot; kubeadm reset --force")?;
     shows(lab, &vm, &["stale-cluster-state"])?;
