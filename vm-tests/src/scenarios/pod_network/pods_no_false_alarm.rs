@@ -66,11 +66,11 @@ pub fn run(lab: &Lab) -> Result {
 fn gives(lab: &Lab, vm: &Vm, judge: &Judge, name: &str, (result, resolves): (&str, bool)) -> Result {
     wait::until("kube-proxy to follow", || judge.resolves(), |it| *it == resolves)?;
     test_now(vm)?;
-    let status = vm.wait_for_status(result, |it| it.pod_network_is(result))?;
+    vm.wait_for_status(result, |it| it.pod_network_is(result))?;
     for _ in 0..RERUNS {
         let seen: Value = serde_json::from_str(&vm.run("joinagent doctor --json")?)?;
         ensure!(seen["warnings"] == json!([]) && seen["pod_network"]["result"] == result, "{name}: {seen:#}");
     }
-    lab.note(&format!("{name}: {RERUNS} times {:?}", status.pod_network));
+    lab.note(&format!("{name}: {RERUNS} times {result}"));
     Ok(())
 }
