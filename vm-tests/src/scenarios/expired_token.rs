@@ -9,7 +9,7 @@ const FAULT: &str = "token-rejected";
 
 pub fn run(lab: &Lab) -> Result {
     let expired = lab.cluster.expired_token()?;
-    let vm = lab.boot(VmSpec::new("worker-3").config(&expired.config()))?;
+    let vm = lab.boot(VmSpec::new("worker-3").pod_network().config(&expired.config()))?;
 
     let fault = vm.wait_for_fault(FAULT)?;
     ensure!(fault.remedy.contains("kubeadm token create"), "no command to type in {fault:#?}");

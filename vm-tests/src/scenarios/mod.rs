@@ -100,7 +100,7 @@ pub const WITH_K3S: &[&str] = &[
 const JOINS: &[Scenario] = &[
     Scenario::new("healthy", healthy::run).in_ci(),
     Scenario::new("name-and-swap", name_and_swap::run),
-    Scenario::new("expired-token", expired_token::run),
+    Scenario::new("expired-token", expired_token::run).on(Profile::Enterprise).in_ci(),
     Scenario::new("late-server", late_server::run),
     Scenario::new("kubelet-crash-loop", kubelet_crash_loop::run),
     Scenario::new("killed-mid-join", killed_mid_join::run),

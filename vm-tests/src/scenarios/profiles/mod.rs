@@ -13,9 +13,9 @@ pub const ALL: &[Scenario] = &[
     Scenario::new("cloud-healthy", healthy::run).on(Cloud),
     Scenario::new("cloud-repairs", repairs::run).on(Cloud),
     Scenario::new("netinst-healthy", healthy::run).on(Netinst),
-    Scenario::new("netinst-repairs", repairs::run).on(Netinst).in_ci(),
+    Scenario::new("netinst-repairs", repairs::run).on(Netinst),
     Scenario::new("enterprise-healthy", healthy::run).on(Enterprise),
-    Scenario::new("enterprise-repairs", repairs::run).on(Enterprise).in_ci(),
+    Scenario::new("enterprise-repairs", repairs::run).on(Enterprise),
     Scenario::new("current-healthy", healthy::run).on(Current),
     Scenario::new("current-repairs", repairs::run).on(Current),
 ];

@@ -12,7 +12,7 @@ use crate::setup::Profile;
 pub const ALL: &[Scenario] = &[
     Scenario::new("k3s-flannel", k3s_flannel::run),
     Scenario::new("k3s-logins", k3s_logins::run),
-    Scenario::new("k3s-old-release", k3s_old_release::run).on(Profile::Netinst),
+    Scenario::new("k3s-old-release", k3s_old_release::run).on(Profile::Netinst).in_ci(),
     Scenario::new("k3s-vpn", k3s_vpn::run),
     Scenario::new("rke2-troubles", rke2_troubles::run),
 ];
