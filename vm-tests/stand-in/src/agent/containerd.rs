@@ -129,7 +129,8 @@ fn write_hosts(options: &Options, registries: &Registries) -> Result<()> {
         format!("{ca}skip_verify = {}\n", tls.insecure_skip_verify)
     };
     for registry in registries.mirrors.keys().chain(registries.configs.keys()) {
-        let mut text = tls_lines(registry);
+        // containerd 1.6 passes over a file without this table.
+        let mut text = tls_lines(registry) + "[host]\n";
         for endpoint in registries.mirrors.get(registry).into_iter().flat_map(|mirror| &mirror.endpoint) {
             let (scheme, rest) = endpoint.split_once("://").unwrap_or(("https", endpoint));
             let (host, path) =
