@@ -13,7 +13,7 @@ use super::{Change, FileChange, Reader, digest};
 use crate::faults::{Code, Fault, fault};
 use crate::host::programs::Program;
 use crate::host::systemd::{UNIT_TIMEOUT, Verb};
-use crate::host::{Files, Host, HostError, PRIVATE, RUN_DIR, STATE_DIR};
+use crate::host::{Files, Host, HostError, PRIVATE, RUN_DIR, STATE_DIR, cgroups, mounts};
 use crate::state::{self, notes};
 
 const USUAL_START: Duration = Duration::from_secs(5);
@@ -94,6 +94,15 @@ impl Applier {
             }
         }
         Ok(self.reload().await?)
+    }
+
+    /// For what leaves nothing behind, and so has no place in the ledger.
+    pub async fn clean_up(&self, code: &str, changes: Vec<Change>) -> Result<(), HostError> {
+        for change in changes {
+            self.perform(&change).await?;
+            self.list(Listing::of(code, &change, None));
+        }
+        Ok(())
     }
 
     /// Takes back the chosen entries, newest first, and says of each what became of it.
@@ -250,6 +259,16 @@ impl Applier {
             Change::Run(words) | Change::Set { run: words, .. } => {
                 run(&Vec::from_iter(words.iter().map(String::as_str))).await
             }
+            Change::Kill(group) => cgroups::end(files, group).await,
+            Change::Unmount(point) => {
+                let point = point.clone();
+                self.on_disk(move |files| mounts::unmount(files, &point)).await.map(drop)
+            }
+            Change::Remove(dir) => {
+                let dir = dir.clone();
+                self.on_disk(move |files| mounts::remove_unless_mounted(files, &dir)).await.map(drop)
+            }
+            Change::DeleteLink(link) => network.delete_link(link.index).await,
             Change::Delegated { .. } => Ok(()),
         }
     }

@@ -64,6 +64,12 @@ pub enum Change {
     Start(String),
     Stop(String),
     Restart(String),
+    /// Ends the processes of this control group.
+    Kill(String),
+    Unmount(String),
+    /// A directory in which nothing is mounted.
+    Remove(String),
+    DeleteLink(Link),
     Run(Vec<String>),
     /// A program's own setting, which another run puts back.
     Set {
@@ -154,6 +160,10 @@ impl Change {
             Change::Start(unit) => plain("unit", "start", unit),
             Change::Stop(unit) => plain("unit", "stop", unit),
             Change::Restart(unit) => plain("unit", "restart", unit),
+            Change::Kill(group) => plain("run", "end the processes of", group),
+            Change::Unmount(point) => plain("mount", "unmount", point),
+            Change::Remove(path) => plain("file", "remove", path),
+            Change::DeleteLink(link) => plain("link", "delete the link", &link.name),
             Change::Run(words) | Change::Set { run: words, .. } => plain("run", "run", &words.join(" ")),
             Change::Delegated { target, summary } => ("run", target.clone(), summary.clone()),
         }

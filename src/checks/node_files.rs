@@ -44,7 +44,10 @@ pub async fn token_inputs(facts: &Facts) -> Option<Value> {
 
 pub async fn token(facts: &Facts) -> Observation {
     let (cluster, unit, lifecycle) = (&facts.settings.cluster, &facts.layout.unit, facts.lifecycle);
-    let is_ours = cluster.has_token() && lifecycle != Lifecycle::Unconfigured && !lifecycle.is_adopted();
+    // The endpoint's token is dead once the Node exists. The agent needs its file all the same, and its CA pin.
+    let is_spent = cluster.from_control.0 && lifecycle.has_registered();
+    let is_ours =
+        cluster.has_token() && !is_spent && lifecycle != Lifecycle::Unconfigured && !lifecycle.is_adopted();
     let path = facts
         .distro
         .token_file()

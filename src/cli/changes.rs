@@ -41,13 +41,15 @@ pub fn count(changes: &[Listing]) -> String {
     format!("{} change{}", changes.len(), if changes.len() == 1 { "" } else { "s" })
 }
 
+pub fn safe(it: Listing) -> Listing {
+    let diff = it.diff.map(|diff| redact(&diff).replace(|c| is_hidden(c) && !matches!(c, '\n' | '\t'), " "));
+    Listing { target: printable(&it.target, 400), summary: printable(&it.summary, 400), diff, ..it }
+}
+
 /// Makes each safe to show, and prints it unless JSON is wanted.
 pub fn shown(changes: impl IntoIterator<Item = Listing>, out: Output) -> Vec<Listing> {
     let show = |it: Listing| {
-        let diff =
-            it.diff.map(|diff| redact(&diff).replace(|c| is_hidden(c) && !matches!(c, '\n' | '\t'), " "));
-        let it =
-            Listing { target: printable(&it.target, 400), summary: printable(&it.summary, 400), diff, ..it };
+        let it = safe(it);
         out.aside(&format!("{}: {}", it.code, it.summary));
         it.diff
             .iter()

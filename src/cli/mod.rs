@@ -9,6 +9,7 @@ mod early;
 mod explain;
 mod faults;
 mod join;
+mod leave;
 mod retry;
 mod run;
 mod seal;
@@ -51,6 +52,8 @@ enum Command {
     Join(join::Arguments),
     /// Bring a joined node to its edited settings, with no rejoin
     Apply(apply::Arguments),
+    /// Drain this node, take it out of its cluster, and take back what joinagent changed
+    Leave(leave::Arguments),
     /// Recheck now, and start the deadline again
     Retry,
     /// Run the checks now; needs no daemon
@@ -91,13 +94,16 @@ async fn dispatch(command: Command, host: &Host, out: Output) -> Exit {
     match command {
         // Left to the daemon, a refusal would never come while it is down.
         Command::Join(_) if !host.files.is_ours() => out.verdict(Exit::WrongCall, TemplateError::NotRoot),
-        Command::Apply(_) | Command::Retry | Command::Run(_) | Command::Changes if !host.files.is_ours() => {
+        Command::Apply(_) | Command::Leave(_) | Command::Retry | Command::Run(_) | Command::Changes
+            if !host.files.is_ours() =>
+        {
             out.error(Exit::WrongCall, TemplateError::NotRoot)
         }
         Command::Status(arguments) => status::run(&arguments, host, out).await,
         Command::Wait(arguments) => wait::run(&arguments, host, out).await,
         Command::Join(arguments) => join::run(&arguments, host, out).await,
         Command::Apply(arguments) => apply::run(&arguments, host, out).await,
+        Command::Leave(arguments) => leave::run(&arguments, host, out).await,
         Command::Retry => retry::run(host, out).await,
         Command::Doctor(arguments) => doctor::run(&arguments, host, out).await,
         Command::Changes => changes::run(host, out),

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
+use super::Layer;
 use super::names::{LabelKey, RegistryName};
-use super::{Layer, yaml};
 use crate::faults::{Code, Fault, printable};
 
 /// Comparing texts takes time by the product of their lengths.
@@ -26,6 +26,8 @@ pub struct ConfigError {
     pub file: Option<String>,
     pub line: Option<usize>,
     pub cause: String,
+    /// The path of the key at fault, if there is one. It is never shown.
+    pub key: Vec<String>,
 }
 
 impl fmt::Display for ConfigError {
@@ -40,7 +42,12 @@ impl fmt::Display for ConfigError {
 
 impl ConfigError {
     pub fn new(file: Option<&str>, line: Option<usize>, cause: impl ToString) -> Self {
-        ConfigError { file: file.map(str::to_owned), line, cause: printable(&cause.to_string(), 400) }
+        ConfigError {
+            file: file.map(str::to_owned),
+            line,
+            cause: printable(&cause.to_string(), 400),
+            key: Vec::new(),
+        }
     }
 
     pub(super) fn at_key(layer: &Layer, path: &[String], cause: impl fmt::Display) -> Self {
@@ -55,7 +62,8 @@ impl ConfigError {
             .map(|(index, key)| if is_users_own(index, key) { key } else { quotable(key) });
         let shown = Vec::from_iter(shown);
         let key = if shown.is_empty() { "the file".to_owned() } else { shown.join(".") };
-        ConfigError::new(Some(&layer.name), yaml::line_of(&layer.text, path), format!("{key} - {cause}"))
+        let error = ConfigError::new(Some(&layer.name), layer.line_of(path), format!("{key} - {cause}"));
+        ConfigError { key: path.into(), ..error }
     }
 
     pub(super) fn syntax(layer: &Layer, error: &serde_yaml::Error) -> Self {

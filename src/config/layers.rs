@@ -8,7 +8,7 @@ use crate::faults::logs::utf16_encoding;
 
 pub const LARGEST_FILE: usize = 1 << 20;
 const MOST_EMPTY_KEYS: usize = 64;
-pub(super) const TOKEN_SOURCES: [&str; 3] = ["token", "token_file", "token_command"];
+pub(super) const TOKEN_SOURCES: [&str; 4] = ["token", "token_file", "token_command", "from_control"];
 const PASSWORD_SOURCES: [&str; 2] = ["password", "password_file"];
 
 #[derive(Clone, PartialEq)]
@@ -34,6 +34,15 @@ impl Layer {
         };
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         Ok(Layer { name: name.to_owned(), text })
+    }
+
+    pub fn parse(&self) -> Result<Value, ConfigError> {
+        yaml::parse(&self.text).map_err(|error| ConfigError::syntax(self, &error))
+    }
+
+    /// Of the key at `path`, or of its nearest ancestor.
+    pub fn line_of(&self, path: &[String]) -> Option<usize> {
+        yaml::line_of(&self.text, path)
     }
 }
 
@@ -105,9 +114,14 @@ pub fn overlay(base: &mut Value, over: &Value) {
     }
 }
 
+/// `from_control: false` names no source.
+fn gives(section: &Value, key: &str) -> bool {
+    section.get(key).is_some_and(|it| *it != false)
+}
+
 fn displace(base: Option<&mut Value>, over: &Value, rivals: &[&str]) {
     if let Some(Value::Object(base)) = base
-        && rivals.iter().any(|key| over.get(key).is_some())
+        && rivals.iter().any(|key| gives(over, key))
     {
         base.retain(|key, _| !rivals.contains(&key.as_str()));
     }
@@ -115,7 +129,7 @@ fn displace(base: Option<&mut Value>, over: &Value, rivals: &[&str]) {
 
 fn read_layer(layer: &Layer) -> Result<Value, ConfigError> {
     let at = |keys: [&str; 2], cause: &str| ConfigError::at_key(layer, &keys.map(str::to_owned), cause);
-    let mut tree = match yaml::parse(&layer.text).map_err(|error| ConfigError::syntax(layer, &error))? {
+    let mut tree = match layer.parse()? {
         Value::Null => Value::Object(Map::new()),
         tree => tree,
     };
@@ -124,6 +138,9 @@ fn read_layer(layer: &Layer) -> Result<Value, ConfigError> {
     tree.pointer_mut("/node/kubelet").into_iter().for_each(kubelet_types::correct);
     let settings = typed(&tree).map_err(|error| ConfigError::mismatch(layer, &error))?;
 
+    tree.pointer_mut("/cluster/from_control")
+        .into_iter()
+        .for_each(|it| *it = settings.cluster.from_control.0.into());
     // A key with no value sets nothing, but must still be a known one.
     for (parent, key) in empty_keys.into_iter().take(MOST_EMPTY_KEYS) {
         let mut trial = tree.clone();
@@ -134,8 +151,7 @@ fn read_layer(layer: &Layer) -> Result<Value, ConfigError> {
     }
     if let Some(line) = &settings.cluster.join_command {
         let refuse = |cause: &str| at(["cluster", "join_command"], cause);
-        if TOKEN_SOURCES.iter().chain(&["server", "ca_hashes"]).any(|key| tree["cluster"].get(key).is_some())
-        {
+        if TOKEN_SOURCES.iter().chain(&["server", "ca_hashes"]).any(|key| gives(&tree["cluster"], key)) {
             return Err(refuse("stands in place of server, token and ca_hashes; give one or the other"));
         }
         let mut expanded = join_command::expand(line).map_err(|error| refuse(&error.to_string()))?;
@@ -147,8 +163,11 @@ fn read_layer(layer: &Layer) -> Result<Value, ConfigError> {
         overlay(&mut expanded, &tree);
         tree = expanded;
     }
-    if let Some(second) = TOKEN_SOURCES.iter().filter(|key| tree["cluster"].get(key).is_some()).nth(1) {
-        return Err(at(["cluster", second], "give only one of token, token_file and token_command"));
+    if let Some(second) = TOKEN_SOURCES.iter().filter(|key| gives(&tree["cluster"], key)).nth(1) {
+        return Err(at(
+            ["cluster", second],
+            "give only one of token, token_file, token_command and from_control",
+        ));
     }
     Ok(tree)
 }

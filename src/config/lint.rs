@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::{Map, Value};
 
 use super::kubelet_fields::{self, EVICTION_SIGNALS, RESOURCES, is_percentage, is_quantity};
-use super::{ConfigError, Layer, Settings, yaml};
+use super::{ConfigError, Layer, ROLE_PREFIX, Settings, yaml};
 use crate::faults::Code;
 
 const QUANTITY: &str = "expected a quantity such as 500m, 1G or 1Gi";
@@ -50,11 +50,12 @@ impl Lint {
                 .is_ok_and(|tree| self.path.iter().try_fold(&tree, |node, key| node.get(key)).is_some())
         };
         let layer = layers.iter().rfind(has_key);
-        ConfigError::new(
+        let error = ConfigError::new(
             layer.map(|it| it.name.as_str()),
-            layer.and_then(|it| yaml::line_of(&it.text, &self.path)),
+            layer.and_then(|it| it.line_of(&self.path)),
             self,
-        )
+        );
+        ConfigError { key: self.path.clone(), ..error }
     }
 }
 
@@ -118,7 +119,10 @@ fn kubelet_value(field: &str, value: &Value) -> Vec<Lint> {
 pub fn common(settings: &Settings) -> Vec<Lint> {
     let (node, is_dropped) = (&settings.node, settings.allows_repair(Code::KubeletConfigInvalid));
     let reserved = node.labels.keys().filter(|key| key.is_reserved()).map(|key| {
-        let cause = "a kubelet may not give itself this label; set it with `kubectl label` after the join";
+        let cause = match key.0.starts_with(ROLE_PREFIX) {
+            true => "a kubelet may not give itself a role; list it under `roles` in the endpoint's groups file, or set it with `kubectl label` after the join",
+            false => "a kubelet may not give itself this label; set it with `kubectl label` after the join",
+        };
         Lint::refusal(&["node", "labels", &key.0], cause).refusing_if(!is_dropped).before_join()
     });
     let values = node.kubelet.iter().flat_map(|(field, value)| kubelet_value(field, value));

@@ -22,7 +22,7 @@ pub use addresses::{AddressChoice, Server, WebUrl};
 pub use edit::yaml_with;
 pub use error::ConfigError;
 pub use layers::{LARGEST_FILE, Layer, Merged, is_placeholder, merge, overlay};
-pub use names::{LabelKey, ReleaseName, is_node_name};
+pub use names::{LabelKey, ROLE_PREFIX, ReleaseName, is_node_name};
 pub use reporting::{Report, is_loopback};
 pub use rules::{LiveSettings, NOT_SAVED, in_force, without_secrets, without_token};
 pub use settings::{Hook, Registry, Settings};

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use super::Server;
 use super::values::{Invalid, text_value};
 
+pub const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
+
 fn is_word(text: &str, inner: &str) -> bool {
     let edges = |c: char| c.is_ascii_alphanumeric();
     text.len() <= 63

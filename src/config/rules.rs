@@ -54,7 +54,20 @@ pub(super) fn contradiction(settings: &Settings) -> Option<(Vec<String>, &'stati
             "plain http needs install.sha256, or anyone on the path could swap the file",
         );
     }
+    if cluster.from_control.0 {
+        let url = settings.control.url.as_ref();
+        if url.is_none() {
+            return at(&["cluster", "from_control"], "needs control.url");
+        }
+        if url.is_some_and(|it| !it.is_https() && !super::is_loopback(it.expose())) {
+            return at(
+                &["control", "url"],
+                "must begin with https:// for cluster.from_control, since the answer holds a token and settings",
+            );
+        }
+    }
     if node.on_name_conflict == super::OnNameConflict::Release
+        && !cluster.from_control.0
         && (settings.control.url.is_none() || settings.control.token_file.is_none())
     {
         return at(&["node", "on_name_conflict"], "`release` needs control.url and control.token_file");
@@ -89,6 +102,11 @@ impl Settings {
         self.cluster.server.is_some()
     }
 
+    /// Whether the control endpoint has yet to say which.
+    pub fn awaits_grant(&self) -> bool {
+        self.cluster.from_control.0 && !self.names_a_cluster()
+    }
+
     /// Keys that are set and valid, but that nothing acts on.
     pub fn unsupported(&self) -> impl Iterator<Item = String> {
         let repairs =
@@ -98,8 +116,8 @@ impl Settings {
 
     /// Checks that everything a join needs is there.
     pub fn require_cluster(&self) -> Result<(), ConfigError> {
-        let missing = if self.cluster.server.is_none() {
-            "no cluster is configured: set cluster.server and cluster.token, or cluster.join_command"
+        let missing = if self.cluster.server.is_none() && !self.cluster.from_control.0 {
+            "no cluster is configured: set cluster.server and cluster.token, or cluster.join_command, or cluster.from_control"
         } else if !self.cluster.has_token() {
             "no token is configured: set cluster.token, cluster.token_file or cluster.token_command"
         } else {

@@ -75,6 +75,8 @@ section! {
         token_file: Option<AbsolutePath>,
         /// A shell command that prints the token. It runs at each attempt.
         token_command: Option<String>,
+        /// Asks the endpoint in control.url for the name, the group's settings and a token.
+        from_control: Flag,
         /// kubeadm's pins of the CA's public key.
         ca_hashes: List<Sha256>,
         /// The join line that the cluster printed, in place of the keys above. It is parsed, never run.
@@ -231,7 +233,10 @@ impl Cluster {
     }
 
     pub fn has_token(&self) -> bool {
-        self.token.is_some() || self.token_file.is_some() || self.token_command.is_some()
+        self.token.is_some()
+            || self.token_file.is_some()
+            || self.token_command.is_some()
+            || self.from_control.0
     }
 }
 

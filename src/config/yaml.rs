@@ -25,6 +25,8 @@ const STANDARD_BINARY: &str = "!!binary";
 pub const BINARY: &str = "!binary-in-base64";
 
 pub fn is_passed_on(path: &[String]) -> bool {
+    // A group in the endpoint's file has its settings two levels down.
+    let path = if path.get(1).is_some_and(|it| it == "config") { &path[2..] } else { path };
     matches!(path, [a, b, ..] if (a == "node" && b == "kubelet") || (a == "cluster" && b == "extra_config"))
 }
 

@@ -1,9 +1,13 @@
 //! The operator's side: the control endpoint, and the readers of a guest's status.
 
+mod cluster;
 mod endpoint;
-mod names;
+mod inventory;
+mod membership;
 mod proxmox;
 mod readers;
+mod refusal;
+mod stored;
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -13,6 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use clap::{Parser, Subcommand};
 
 use crate::output::{Output, run_to_exit};
+use refusal::Refusal;
 
 /// Shows joining nodes from outside: through their hypervisor, or through the reports that they send.
 #[derive(Parser)]
@@ -32,7 +37,7 @@ enum Command {
     /// Follow one VM's join through its guest agent, and block until the verdict
     Watch(readers::WatchArguments),
     /// Run the control endpoint
-    Serve(endpoint::ServeArguments),
+    Serve(Box<endpoint::ServeArguments>),
     /// List the machines that have reported to a control endpoint
     Machines(endpoint::MachinesArguments),
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::context::Context;
 use super::pass::{Attempt, Pass};
 use super::watchers;
-use crate::config::{self, ConfigError, Merged};
+use crate::config::{self, ConfigError, Distribution, Merged};
 use crate::distro;
 use crate::facts::Facts;
 use crate::faults::{Code, Fault, Stage, fault};
@@ -47,6 +47,7 @@ impl Context {
                 self.status.warn(Stage::Config, "config", vec![Seal::booted_again()]);
                 return self.idle("this is the sealed template; only its clones join. A copy is a clone once its SMBIOS UUID or its MAC addresses differ".to_owned());
             }
+            Lifecycle::Leaving | Lifecycle::Left => return Err(self.go_on_leaving().await),
             lifecycle => self.begin_pass(lifecycle).await,
         };
         // With no cluster configured, no later stage would say why the node does not start.
@@ -83,11 +84,17 @@ impl Context {
                 // They may be the reason why there is no configuration.
                 self.status.warn(Stage::Config, "config", source_warnings.clone());
                 let merged = self.settings_before_join(current).await?;
-                let distribution = distro::select(files, &merged.settings).map_err(Fault::from)?;
+                let distribution = match distro::select(files, &merged.settings) {
+                    // No stage before the grant depends on it.
+                    Err(_) if merged.settings.awaits_grant() => Distribution::Kubeadm,
+                    selected => selected.map_err(Fault::from)?,
+                };
                 (merged, distribution, Vec::new())
             }
         };
-        self.status.configure(&merged.settings, Some(distribution));
+        let is_known = is_joined || !merged.settings.awaits_grant();
+        self.status.configure(&merged.settings, is_known.then_some(distribution));
+        self.status.start_deadline();
         warnings.extend(merged.settings.unsupported().map(|key| {
             fault!(Code::ConfigInvalid, "{key} has no effect in this version of joinagent")
                 .remedy("Remove the key, or upgrade joinagent.")
@@ -160,8 +167,10 @@ impl Context {
         is_joined: bool,
         known: Option<&Merged>,
     ) -> Attempt<Vec<Fault>> {
-        let is_complete =
-            known.is_some_and(|it| it.settings.node.name.is_some() && it.settings.require_cluster().is_ok());
+        let is_complete = known.is_some_and(|it| {
+            it.settings.cluster.from_control.0
+                || (it.settings.node.name.is_some() && it.settings.require_cluster().is_ok())
+        });
         match gathered.failure {
             Some(fault) if !is_joined && !is_complete => {
                 self.report_as_configured(known);

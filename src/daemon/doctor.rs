@@ -55,6 +55,7 @@ pub async fn examine(applier: Applier, layers: Layers, repair: bool) -> Result<E
             return Err(Refusal::ControlPlane(distro::control_plane_marker(files).unwrap_or_default()));
         }
         Ok(Lifecycle::Template) => return Err(Refusal::Template),
+        Ok(Lifecycle::Leaving) => return Err(Refusal::Busy),
         _ => tokio::time::timeout(LOCK_TIMEOUT, context.lock()).await.map_err(|_| Refusal::Busy)??,
     };
     let mut report = Report::default();
@@ -117,13 +118,17 @@ fn guess_distribution(files: &FileView) -> Option<Distribution> {
 
 impl Context {
     /// The config stage, for a machine that may be misconfigured, or built by hand.
-    fn observe(&self, report: &mut Report) -> (Facts, Saved) {
+    pub(super) fn observe(&self, report: &mut Report) -> (Facts, Saved) {
         let files = &self.host().files;
         let current = self.events.layers.merge(files).map_err(|error| report.faults.push(error.into())).ok();
         let read = || Ok((state::lifecycle(files)?, Saved::load_own(files)?, Seal::load(files)?));
         let state =
             files.is_ours().then(read).and_then(|it| it.map_err(|fault| report.faults.push(fault)).ok());
         let (mut lifecycle, saved, seal) = state.unwrap_or((Lifecycle::Unconfigured, None, None));
+        // It is a node until the last step.
+        if lifecycle == Lifecycle::Leaving {
+            lifecycle = saved.as_ref().map_or(Lifecycle::Unconfigured, Saved::lifecycle);
+        }
         let anothers =
             Saved::load_anothers(files).ok().flatten().filter(|it| it.lifecycle().has_registered());
         report.faults.extend(anothers.map(|it| it.identity_changed(&platform::identity(files))));

@@ -1,8 +1,8 @@
 //! The daemon's pass, with an applier that only lists.
 
 use super::context::Context;
-use super::pass;
 use super::request::accept_join;
+use super::{grant, pass};
 use crate::changes::{Applier, Listing};
 use crate::facts::credentials;
 use crate::faults::{Fault, Stage};
@@ -60,5 +60,9 @@ pub async fn obstacle_to_rejoin(host: &Host, layer: Option<String>) -> Option<Fa
     let context = context_for(host, layer, true).await.ok()?;
     let pass = context.configure().await.ok()?;
     let has_node = pass.saved.lifecycle().has_registered() || !credentials::obstacles(&pass.facts).is_empty();
-    if has_node { pass.facts.server().await.err() } else { None }
+    match (has_node, pass.facts.settings.cluster.from_control.0) {
+        (false, _) => None,
+        (true, false) => pass.facts.server().await.err(),
+        (true, true) => grant::obstacle_to_rejoin(host, &pass.facts.settings).await,
+    }
 }

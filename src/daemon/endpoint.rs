@@ -36,9 +36,17 @@ pub enum Release {
 pub struct Endpoint {
     name: RefCell<Option<(Duration, String)>>,
     released: Cell<Option<Duration>>,
+    /// With the refusal, if it was one.
+    pub(super) last_join_request: RefCell<Option<(Duration, Option<Fault>)>>,
 }
 
-async fn ask(
+/// Hetzner's API knows a server by the serial in its firmware, and not by its UUID.
+pub(super) fn route(host: &Host, machine: &str, what: &str) -> String {
+    let serial = kernel::dmi(&host.files, "product_serial").and_then(|it| it.parse::<u64>().ok());
+    format!("/v1/machines/{machine}/{what}{}", serial.map(|it| format!("?serial={it}")).unwrap_or_default())
+}
+
+pub(super) async fn ask(
     host: &Host,
     facts: &Facts,
     method: Method,
@@ -47,13 +55,14 @@ async fn ask(
 ) -> Result<Answer, AskError> {
     let destination = Destination::control(&facts.settings).ok_or(AskError::NotConfigured)?;
     let client = Client::new(host, &destination, TIMEOUT)?;
-    Ok(client.send(method, &format!("/v1/machines/{machine}/{what}"), None).await?)
+    Ok(client.send(method, &route(host, machine, what), None).await?)
 }
 
 impl Endpoint {
     pub fn forget(&self) {
         self.name.take();
         self.released.take();
+        self.last_join_request.take();
     }
 
     /// `None` where the endpoint has no say. While it cannot answer, no other source takes its place.

@@ -12,7 +12,7 @@ use crate::{platform, state};
 impl Pass<'_> {
     pub async fn identify(&mut self) -> Attempt {
         if self.facts.files.exists(state::REJOIN) {
-            self.leave().await?;
+            self.give_up_join().await?;
         }
         let mut warnings = Vec::new();
         self.name_facts();
@@ -21,6 +21,7 @@ impl Pass<'_> {
         {
             self.registered().await?;
         }
+        self.obtain_grant().await?;
         if !self.facts.lifecycle.has_registered() {
             // Before any file is judged: whose they are depends on the name that this machine is to have.
             let (context, machine) = (self.context, self.saved.machine.to_string());
@@ -55,9 +56,7 @@ impl Pass<'_> {
         {
             let summary =
                 format!("node.name is {wanted}, but this machine had already joined as {node_name}");
-            let fault = Fault::new(Code::ConfigChanged, summary)
-                .remedy("Undo the edit. Or drain the node, and join anew");
-            warnings.push(fault.command("joinagent join --again"));
+            warnings.push(state::saved::with_rejoin_remedy(Fault::new(Code::ConfigChanged, summary)));
         }
         self.context.status.warn(Stage::Identity, "name", warnings);
         self.check(Stage::Identity).await

@@ -8,15 +8,16 @@ use crate::faults::{Code, Fault};
 use crate::host::HostError;
 use crate::lifecycle::Event;
 use crate::lifecycle::identity::{self, Decision, Found, Owner};
-use crate::platform;
+
 use crate::state::saved::Saved;
 use crate::state::{self, notes};
 
-const OWNER: &str = "earlier join";
+/// Such changes are never taken back.
+pub(super) const OWNER: &str = "earlier join";
 
 impl Pass<'_> {
-    /// For `join --again`. The node password stays, since the server may still hold it.
-    pub async fn leave(&mut self) -> Attempt {
+    /// For `join --again`.
+    pub async fn give_up_join(&mut self) -> Attempt {
         let (context, files) = (self.context, &self.facts.files.clone());
         let anothers = Saved::load_anothers(files)?;
         if let Some(parents) = self.of_other_distribution(anothers.as_ref()) {
@@ -24,14 +25,8 @@ impl Pass<'_> {
         }
         self.move_join_aside(&self.facts, "join --again", "before-join-again").await?;
         let found = files.peek(PASSWORD_FILE).filter(|_| anothers.is_none());
-        let node_password = self.saved.node_password.clone().or(found);
-        // The Node stays too, with the labels and taints that it has.
-        let confirmed = self.saved.node_metadata();
-        self.saved = Saved::new(platform::identity(files));
-        self.advance(Event::Reset, |saved| {
-            (saved.node_password, saved.confirmed) = (node_password, confirmed)
-        })
-        .await?;
+        self.saved = self.saved.without_join(files, found);
+        self.advance(Event::Reset, |_| {}).await?;
         context.events.watched_node.send_replace(None);
         context.unready_since.take();
         context.applier.remove(notes::BOOT_IS_OVER).await?;

@@ -61,6 +61,9 @@ impl Pass<'_> {
 
     async fn prepare_to_join(&mut self) -> Result<Holder, Outcome> {
         self.run_hooks(Moment::BeforeJoin).await?;
+        if self.has_old_token() {
+            return self.try_again_at_once();
+        }
         let holder = credentials::holder(&self.facts).await;
         let now = kernel::uptime();
         let is_contested = matches!(holder, Holder::Held { is_ready: true, .. });

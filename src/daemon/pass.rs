@@ -15,6 +15,7 @@ use crate::faults::{Fault, Stage};
 use crate::host::lock::Lock;
 use crate::host::{HostError, kernel};
 use crate::lifecycle::{Caller, Event, Outcome, Rule, Scope};
+use crate::state::leave::Leave;
 use crate::state::notes;
 use crate::state::saved::{self, Saved};
 
@@ -41,6 +42,7 @@ pub(super) async fn run<'a>(context: &'a Context, pass: &mut Option<Pass<'a>>, s
     let attempt = async {
         if stage == Stage::Config {
             *pass = None;
+            context.notice_leave()?;
             let _lock = context.lock().await?;
             *pass = Some(context.configure().await?);
             return Ok(());
@@ -50,12 +52,18 @@ pub(super) async fn run<'a>(context: &'a Context, pass: &mut Option<Pass<'a>>, s
         let status = context.status.clone();
         current.facts.announce = Rc::new(move |activity| status.announce(stage, activity));
         current.lock = context.lock().await?;
-        // `apply` has been at work between two stages.
-        if !context.applier.is_dry() && current.facts.files.modified(saved::PATH) != current.saved_at {
+        // `apply` or `leave` has been at work between two stages.
+        let files = &current.facts.files;
+        if !context.applier.is_dry()
+            && (files.modified(saved::PATH) != current.saved_at || Leave::load(files)?.is_some())
+        {
             context.events.post_edit();
             return Err(Outcome::Pending);
         }
         let mut result = current.attempt(stage).await;
+        if let Err(Outcome::Failed(faults) | Outcome::Aborted(faults)) = &mut result {
+            current.drop_rejected_token(faults)?;
+        }
         // Units and the network go down with the machine, which is no fault.
         if matches!(result, Err(Outcome::Failed(_) | Outcome::Aborted(_)))
             && current.facts.lifecycle.is_member()
@@ -81,6 +89,11 @@ impl Pass<'_> {
                     (self.facts.announce)("waiting for the network".to_owned());
                     Err(Outcome::Pending)
                 }
+                // The group's own settings may be the cause, and may have been corrected.
+                Err(outcome) if !self.facts.settings.awaits_grant() => match self.obtain_grant().await {
+                    Err(Outcome::Pending) => Err(Outcome::Pending),
+                    _ => Err(outcome),
+                },
                 result => result,
             },
             Stage::Identity => self.identify().await,

@@ -12,6 +12,7 @@ use crate::kube::Client;
 use crate::lifecycle::readiness::READY_GRACE;
 use crate::lifecycle::{Event, Outcome};
 use crate::platform::config_files::JOIN_LAYER;
+use crate::state::grant;
 
 /// Reading the journal is too costly for every other second.
 const JOURNAL_REST: Duration = Duration::from_secs(15);
@@ -85,7 +86,7 @@ impl Pass<'_> {
             self.end_boot()?;
         }
         if !self.facts.lifecycle.is_finished() {
-            for path in self.facts.distro.spare_token_files() {
+            for path in self.facts.distro.spare_token_files().iter().chain([&grant::BOOTSTRAP_TOKEN]) {
                 context.applier.remove(path).await?;
             }
         }

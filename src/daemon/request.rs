@@ -6,11 +6,19 @@ use crate::changes::Applier;
 use crate::config::{self, Layer, Merged};
 use crate::faults::{Code, Fault};
 use crate::platform::config_files::{JOIN_LAYER, Layers};
-use crate::state::{self, saved::Saved};
+use crate::state::leave::{self, Leave, Step};
+use crate::state::{self, grant, saved::Saved};
 
 pub async fn accept_join(applier: &Applier, layer: Option<String>, again: bool) -> Result<(), Fault> {
     let files = &applier.host.files;
-    let mut layers = Layers::All.read(files)?;
+    let leave = Leave::load(files)?;
+    if leave.as_ref().is_some_and(|it| it.step != Step::Left) {
+        return Err(Fault::new(
+            Code::ConfigInvalid,
+            "this machine is still leaving its cluster; see: joinagent status",
+        ));
+    }
+    let mut layers = if leave.is_some() { Layers::All.own(files)? } else { Layers::All.read(files)? };
     if let Some(text) = &layer {
         layers.retain(|it| it.name != JOIN_LAYER);
         layers.push(Layer { name: JOIN_LAYER.to_owned(), text: text.clone() });
@@ -40,7 +48,13 @@ pub async fn accept_join(applier: &Applier, layer: Option<String>, again: bool) 
     if let Some(tree) = layer.and_then(|text| serde_json::from_str::<Value>(&text).ok()) {
         applier.save(JOIN_LAYER, &tree).await?;
     }
+    if leave.is_some() {
+        for path in grant::FILES.into_iter().chain([leave::PATH]) {
+            applier.remove(path).await?;
+        }
+    }
     if again {
+        applier.remove(grant::BOOTSTRAP_TOKEN).await?;
         applier.save(state::REJOIN, &json!({})).await?;
     }
     Ok(())

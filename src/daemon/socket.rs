@@ -29,6 +29,8 @@ pub enum Request {
     /// The status, once that pass has ended.
     Fresh,
     Retry,
+    /// `joinagent leave` has recorded its intent, and wants the lock.
+    Leave,
     /// For when the status file cannot be written.
     Status,
     /// Answer once the queued reports have had a moment to leave.
@@ -100,6 +102,10 @@ async fn handle(request: Request, context: &Context) -> Reply {
     match request {
         Request::Status => return Ok(Some(status.snapshot())),
         Request::Fresh => return Ok(events.is_fresh().then(|| status.snapshot())),
+        Request::Leave => {
+            events.post_edit();
+            return Ok(None);
+        }
         Request::Drain => {
             if let Some(feed) = &status.feed {
                 feed.outbox.drain(DRAIN_TIMEOUT).await;

@@ -131,9 +131,30 @@ impl StatusPublisher {
         self.feed.iter().for_each(|feed| feed.outbox.configure(settings));
         inner.has_new_sinks |= inner.settings.report != settings.report;
         (inner.settings, inner.distribution) = (settings.clone(), distribution);
+        drop(inner);
         if distribution.is_some() {
-            inner.scheduler.configured(settings.deadline.0, kernel::uptime());
+            self.start_deadline();
         }
+    }
+
+    pub fn start_deadline(&self) {
+        let inner = &mut *self.inner.borrow_mut();
+        inner.scheduler.configured(inner.settings.deadline.0, kernel::uptime());
+    }
+
+    /// For a machine that is leaving. Says whether there was a join to forget.
+    pub fn forget_join(&self) -> bool {
+        let had_join = self.has_been_ready() || self.inner.borrow().scheduler.started().is_some();
+        if had_join {
+            self.start_over();
+        }
+        had_join
+    }
+
+    /// They have been taken back.
+    pub fn forget_changes(&self) {
+        let inner = &mut *self.inner.borrow_mut();
+        (inner.repairs, inner.setup) = Default::default();
     }
 
     /// Whether the last valid settings name an endpoint or a webhook.

@@ -6,6 +6,7 @@ use super::Facts;
 use crate::config;
 use crate::faults::{Code, Fault, Secret, fault};
 use crate::host::programs::{self, Program};
+use crate::state::grant::BootstrapToken;
 
 const LONGEST_SECRET: usize = 8 << 10;
 
@@ -36,6 +37,11 @@ impl Facts {
                     .remedy("Run the command by hand and correct it, then")
                     .command("joinagent retry")
                     .retryable(true))
+            }
+            _ if cluster.from_control.0 => {
+                BootstrapToken::load(&self.files).map(|it| Secret::new(&it.token)).ok_or_else(|| {
+                    Fault::new(Code::JoinRefused, "the control endpoint has given no token in this boot")
+                })
             }
             _ => Err(Fault::new(Code::TokenMalformed, "no token is configured")),
         }

@@ -120,6 +120,9 @@ catalogue! {
         repair: OptIn("Takes the Node over, once no other kubelet reports on it."),
         "Another machine joined under this name with this disk",
         "For a clone, give it its own name (node.name). For a restored VM whose original is gone" => "echo 'repairs: {identity-changed: true}' > /etc/joinagent/config.d/zz-restored.yaml";
+    JoinRefused = "join-refused", Identity, retryable: true, repair: None,
+        "The control endpoint does not give this machine a token",
+        "The fleet page and the endpoint's log have the whole reason. Correct what it names, such as the groups file; the machine keeps asking, and then joins by itself.";
     HookFailed = "hook-failed", Host, retryable: false, repair: None,
         "A hook failed or ran out of time",
         "Correct the hook, then" => "joinagent retry";

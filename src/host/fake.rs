@@ -223,6 +223,11 @@ impl Network for Fake {
         self.record(format!("mtu {mtu} on {link}"))
     }
 
+    async fn delete_link(&self, link: u32) -> Result<(), HostError> {
+        self.view.borrow_mut().links.retain(|it| it.index != link);
+        self.record(format!("no link {link}"))
+    }
+
     async fn probe_pods(&self, plan: &Plan) -> Result<Probes, HostError> {
         self.plan.replace(Some(plan.clone()));
         Ok(self.probes.borrow().clone())

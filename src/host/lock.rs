@@ -30,8 +30,21 @@ pub fn only_daemon(files: &Files) -> Result<Option<Lock>, HostError> {
 
 /// Waits for the right to change the machine.
 pub async fn for_changes(files: &Files) -> Result<Lock, HostError> {
+    take(files, "changes").await
+}
+
+/// While the command holds it, the daemon keeps out of the leave.
+pub async fn for_leaving(files: &Files) -> Result<Lock, HostError> {
+    take(files, "leave").await
+}
+
+pub fn is_leave_running(files: &Files) -> Result<bool, HostError> {
+    Ok(try_take(files, "leave")?.is_none())
+}
+
+async fn take(files: &Files, name: &str) -> Result<Lock, HostError> {
     loop {
-        if let Some(lock) = try_take(files, "changes")? {
+        if let Some(lock) = try_take(files, name)? {
             return Ok(lock);
         }
         tokio::time::sleep(Duration::from_millis(100)).await;

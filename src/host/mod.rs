@@ -1,5 +1,6 @@
 //! Every effect on this machine, each behind one narrow seam.
 
+pub mod cgroups;
 pub mod dns;
 pub mod download;
 #[cfg(test)]

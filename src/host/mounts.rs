@@ -24,23 +24,66 @@ impl Mount {
     }
 }
 
+const TABLE: &str = "/proc/self/mountinfo";
+
+fn parse(line: &str) -> Option<Mount> {
+    let (own, file_system) = line.split_once(" - ")?;
+    let (own, mut file_system): (Vec<&str>, _) = (own.split(' ').collect(), file_system.split(' '));
+    Some(Mount {
+        device: (*own.get(2)?).to_owned(),
+        point: own
+            .get(4)?
+            .replace("\\040", " ")
+            .replace("\\011", "\t")
+            .replace("\\012", "\n")
+            .replace("\\134", "\\"),
+        options: own.get(5)?.split(',').map(str::to_owned).collect(),
+        kind: file_system.next()?.to_owned(),
+        source: file_system.next()?.to_owned(),
+    })
+}
+
+/// As the table spells it, with links followed.
+fn resolved(files: &FileView, path: &str) -> PathBuf {
+    let (located, root) = (files.locate(path), files.locate("/"));
+    std::path::Path::new("/").join(located.strip_prefix(root).unwrap_or(&located))
+}
+
+/// The mount points at or below `dir`, outer ones first.
+pub fn within(files: &FileView, dir: &str) -> Result<Vec<String>, HostError> {
+    let (dir, table) = (resolved(files, dir), files.require(TABLE)?);
+    let mut points = Vec::from_iter(table.lines().filter_map(parse).map(|it| it.point));
+    points.retain(|point| std::path::Path::new(point).starts_with(&dir));
+    points.sort();
+    Ok(points)
+}
+
+/// Lazily, so that a dead file server cannot hold it up. One that is gone already is no error.
+pub fn unmount(files: &Files, point: &str) -> Result<(), HostError> {
+    let target = files.entry(point);
+    // Or the mounts inside a bound directory would go from their first place too.
+    let _ = mount(None::<&str>, &target, None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>);
+    match umount2(&target, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
+        Ok(()) | Err(Errno::EINVAL | Errno::ENOENT) => Ok(()),
+        Err(errno) => Err(HostError::file("unmount", point)(errno.into())),
+    }
+}
+
+/// A bound directory is on the same device, so only the table tells that a volume is in the way.
+pub fn remove_unless_mounted(files: &Files, dir: &str) -> Result<(), HostError> {
+    match within(files, dir)?.first() {
+        Some(point) => {
+            Err(HostError::file("remove", dir)(io::Error::other(format!("{point} is still mounted"))))
+        }
+        None => files.remove(dir),
+    }
+}
+
 /// The mount that holds `path`, or that would once it is created.
 pub fn holding(files: &FileView, path: &str) -> Option<Mount> {
-    let parse = |line: &str| {
-        let (own, file_system) = line.split_once(" - ")?;
-        let (own, mut file_system): (Vec<&str>, _) = (own.split(' ').collect(), file_system.split(' '));
-        Some(Mount {
-            device: (*own.get(2)?).to_owned(),
-            point: own.get(4)?.replace("\\040", " "),
-            options: own.get(5)?.split(',').map(str::to_owned).collect(),
-            kind: file_system.next()?.to_owned(),
-            source: file_system.next()?.to_owned(),
-        })
-    };
-    let (located, root) = (files.locate(path), files.locate("/"));
-    let path = std::path::Path::new("/").join(located.strip_prefix(root).ok()?);
+    let path = resolved(files, path);
     // Of two at one point, the later covers the earlier.
-    let table = files.peek("/proc/self/mountinfo")?;
+    let table = files.peek(TABLE)?;
     table
         .lines()
         .filter_map(parse)

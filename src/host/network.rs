@@ -80,6 +80,7 @@ pub trait Network {
     /// Removes a route that `add_default_route` made.
     async fn remove_default_route(&self, gateway: IpAddr) -> Result<(), HostError>;
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError>;
+    async fn delete_link(&self, link: u32) -> Result<(), HostError>;
     /// Takes up to a few seconds, and leaves nothing behind.
     async fn probe_pods(&self, plan: &Plan) -> Result<Probes, HostError>;
     /// Yields when a link, an address or a route changes.
@@ -225,6 +226,10 @@ impl Network for Netlink {
     async fn set_mtu(&self, link: u32, mtu: u32) -> Result<(), HostError> {
         let change = LinkUnspec::new_with_index(link).mtu(mtu).build();
         self.open()?.link().set(change).execute().await.map_err(failure("set the MTU"))
+    }
+
+    async fn delete_link(&self, link: u32) -> Result<(), HostError> {
+        self.open()?.link().del(link).execute().await.map_err(failure("delete a link"))
     }
 
     async fn probe_pods(&self, plan: &Plan) -> Result<Probes, HostError> {

@@ -12,6 +12,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const WATCH_SECONDS: u64 = 300;
 const LARGEST_BODY: usize = 4 << 20;
+const MOST_PAGES: usize = 200;
 
 #[derive(Clone)]
 pub enum Credentials {
@@ -98,6 +99,24 @@ impl Client {
 
     pub async fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, KubeError> {
         parse(path, &self.bytes(path).await?)
+    }
+
+    /// Every item, read in pages. `path` ends in `?` or `&`.
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>, KubeError> {
+        let (mut items, mut position) = (Vec::new(), String::new());
+        for _ in 0..MOST_PAGES {
+            let mut page: Value = self.json(&format!("{path}limit=100&continue={position}")).await?;
+            let page_items = page.get_mut("items").and_then(Value::as_array_mut);
+            items.append(page_items.ok_or_else(|| KubeError::malformed(path, "the answer is no list"))?);
+            position = url::form_urlencoded::byte_serialize(
+                page["metadata"]["continue"].as_str().unwrap_or_default().as_bytes(),
+            )
+            .collect();
+            if position.is_empty() {
+                return Ok(items);
+            }
+        }
+        Err(KubeError::malformed(path, "the list does not end"))
     }
 
     /// The server's clock, from the `Date` of any answer.

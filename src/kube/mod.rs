@@ -7,6 +7,7 @@ mod events;
 pub mod fake;
 mod kubeconfig;
 mod node;
+mod pods;
 mod requests;
 pub mod tls;
 
@@ -15,5 +16,6 @@ pub use error::KubeError;
 pub use events::NodeEvent;
 pub use kubeconfig::{Kubeconfig, Pem};
 pub use node::Node;
+pub use pods::Pod;
 pub use requests::UnapprovedRequest;
 pub use tls::{Certificate, Trust, certificates, shake_hands};

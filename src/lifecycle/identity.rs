@@ -20,7 +20,7 @@ const PLACEHOLDERS: [Uuid; 3] = [
 ];
 
 /// An SMBIOS UUID, the same in both byte orders: SMBIOS 2.6 changed the order, and tools disagree on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SystemUuid(#[serde(with = "uuid::serde::simple")] Uuid);
 
 impl SystemUuid {
@@ -30,6 +30,13 @@ impl SystemUuid {
         let (bytes, swapped) = (given.into_bytes(), Uuid::from_bytes_le(given.into_bytes()));
         let is_placeholder = PLACEHOLDERS.contains(&given) || PLACEHOLDERS.contains(&swapped);
         (!is_placeholder && bytes != [bytes[0]; 16]).then_some(SystemUuid(given.min(swapped)))
+    }
+}
+
+/// The same for both byte orders, so it may differ from what the machine shows.
+impl fmt::Display for SystemUuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.simple().fmt(f)
     }
 }
 

@@ -28,6 +28,10 @@ pub enum Lifecycle {
     },
     /// The Node has been Ready, so it may run anybody's pods.
     Member(Member),
+    /// `joinagent leave` has begun.
+    Leaving,
+    /// Idle until `joinagent join`.
+    Left,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

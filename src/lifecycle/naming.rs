@@ -51,7 +51,8 @@ fn rewritten(name: &str) -> String {
     plain.trim_matches('-').to_owned()
 }
 
-fn matches(glob: &str, text: &str) -> bool {
+/// `*` stands for any text.
+pub fn matches(glob: &str, text: &str) -> bool {
     match glob.split_once('*') {
         None => glob == text,
         Some((head, tail)) => text.strip_prefix(head).is_some_and(|rest| {

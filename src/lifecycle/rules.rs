@@ -90,7 +90,9 @@ impl Lifecycle {
             (Caller::Doctor { .. }, _, Join | Recovery) => all_if(false),
             (Caller::Doctor { repair }, ..) => {
                 let repairs = match self {
-                    Lifecycle::Template | Lifecycle::ControlPlane | Lifecycle::Held => false,
+                    Lifecycle::Template | Lifecycle::ControlPlane | Lifecycle::Held | Lifecycle::Leaving => {
+                        false
+                    }
                     _ => {
                         repair && (!self.has_registered() || matches!(scope, Host | Guarded | Live | Verify))
                     }

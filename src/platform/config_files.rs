@@ -7,6 +7,7 @@ use super::gather::GUESTINFO_LAYER;
 use super::user_data;
 use crate::config::{self, ConfigError, LARGEST_FILE, Layer, Merged};
 use crate::host::FileView;
+use crate::state::grant::Grant;
 
 /// The saved arguments of `joinagent join`.
 pub const JOIN_LAYER: &str = "/var/lib/joinagent/join.json";
@@ -33,6 +34,17 @@ pub enum Layers {
 impl Layers {
     /// Later ones win.
     pub fn read(&self, files: &FileView) -> Result<Vec<Layer>, ConfigError> {
+        let own = self.own(files)?;
+        let grant = Grant::load(files).map_err(|fault| ConfigError::new(None, None, fault.summary))?;
+        let is_wanted = |_: &Grant| config::merge(&own).is_ok_and(|it| it.settings.cluster.from_control.0);
+        Ok(match grant.filter(is_wanted) {
+            Some(grant) => grant.around(own),
+            None => own,
+        })
+    }
+
+    /// Without what the control endpoint has given.
+    pub fn own(&self, files: &FileView) -> Result<Vec<Layer>, ConfigError> {
         let Layers::Only(paths) = self else { return installed(files) };
         Ok(paths.iter().map(|path| given(path)).collect::<Result<Vec<_>, _>>()?.concat())
     }

@@ -1,5 +1,7 @@
 //! All that is saved under `/var/lib/joinagent` and `/run/joinagent`, and what it says of the machine.
 
+pub mod grant;
+pub mod leave;
 pub mod machine_id;
 pub mod notes;
 pub mod saved;
@@ -13,6 +15,7 @@ use crate::faults::{Code, Fault, fault};
 use crate::host::{FileView, Files, HostError, PRIVATE, STATE_DIR};
 use crate::lifecycle::{Event, Lifecycle, Member};
 use crate::{distro, platform};
+use leave::{Leave, Step};
 use saved::Saved;
 use seal::Seal;
 
@@ -27,6 +30,9 @@ pub fn lifecycle(files: &FileView) -> Result<Lifecycle, Fault> {
     }
     if Seal::load(files)?.is_some_and(|seal| seal.is_template(files)) {
         return Ok(Lifecycle::Template);
+    }
+    if let Some(leave) = Leave::load(files)? {
+        return Ok(if leave.step == Step::Left { Lifecycle::Left } else { Lifecycle::Leaving });
     }
     let saved = Saved::load(files)?.unwrap_or_default();
     Ok(match saved.lifecycle() {

@@ -47,6 +47,11 @@ pub struct Saved {
     pub confirmed: Option<NodeMetadata>,
 }
 
+/// For an edit that no joined node can take up.
+pub fn with_rejoin_remedy(fault: Fault) -> Fault {
+    fault.remedy("Undo the edit. Or drain the node, and join anew").command("joinagent join --again")
+}
+
 impl Saved {
     pub fn new(machine: MachineIdentity) -> Saved {
         Saved { machine, ..Saved::default() }
@@ -65,6 +70,15 @@ impl Saved {
             files.peek(PASSWORD_FILE).filter(|_| distro::of(distribution).features().has_node_password);
         saved.record(saved.lifecycle().on(Event::Adopted));
         saved
+    }
+
+    /// What outlasts a join that is given up: the server may still hold the password, and the Node keeps its labels.
+    pub fn without_join(&self, files: &FileView, found_password: Option<String>) -> Saved {
+        Saved {
+            node_password: self.node_password.clone().or(found_password),
+            confirmed: self.node_metadata(),
+            ..Saved::new(crate::platform::identity(files))
+        }
     }
 
     pub fn lifecycle(&self) -> Lifecycle {
@@ -129,12 +143,12 @@ impl Saved {
         let changed = |keys: String| {
             fault!(Code::ConfigChanged, "edits to {keys} came after the join, and are not in force")
         };
-        let by_rejoin = |fault: Fault| {
-            fault.remedy("Undo the edit. Or drain the node, and join anew").command("joinagent join --again")
-        };
+
         let applicable = (!pending.applicable.is_empty()).then(|| changed(pending.applicable.join(", ")));
-        let applicable = applicable.map(|it| if lifecycle.is_adopted() { by_rejoin(it) } else { it });
-        let fixed = (!pending.fixed.is_empty()).then(|| by_rejoin(changed(pending.fixed.join(", "))));
+        let applicable =
+            applicable.map(|it| if lifecycle.is_adopted() { with_rejoin_remedy(it) } else { it });
+        let fixed =
+            (!pending.fixed.is_empty()).then(|| with_rejoin_remedy(changed(pending.fixed.join(", "))));
         Ok(Some((merged, applicable.into_iter().chain(fixed).collect())))
     }
 

@@ -203,7 +203,7 @@ fn expiring_token(files: &Files, settings: &Settings) -> Vec<Hazard> {
     let id = token.as_ref().and_then(|token| distro::split_token(token.expose().rsplit("::").next()?));
     let hazard = id.map(|(id, _)| {
         let summary = format!("the bootstrap token {id} is baked in, and by default such a token lasts 24 hours");
-        Hazard::new(Kind::TokenExpires, summary, "Give each clone its token, or set cluster.token_command. For a token made with --ttl 0: --ignore token-expires")
+        Hazard::new(Kind::TokenExpires, summary, "Give each clone its token, or set cluster.from_control or cluster.token_command. For a token made with --ttl 0: --ignore token-expires")
     });
     hazard.into_iter().collect()
 }
@@ -212,6 +212,8 @@ fn missing_programs(files: &Files, settings: &Settings) -> Vec<Hazard> {
     let is_absent = |name: &&str| programs::find(files, name).is_none();
     let absent: Vec<&str> = match distro::select(files, settings) {
         _ if settings.install.version.is_some() => Vec::new(),
+        // Its group may have one installed.
+        _ if settings.cluster.from_control.0 && distro::installed(files).is_empty() => Vec::new(),
         Ok(Distribution::Kubeadm) => {
             let has_no_runtime = ["containerd", "crio", "cri-dockerd"].iter().all(is_absent);
             ["kubeadm", "kubelet"]

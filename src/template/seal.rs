@@ -12,6 +12,7 @@ use crate::facts::Facts;
 use crate::host::lock::{self, Lock};
 use crate::host::systemd::{UNIT_TIMEOUT, Verb};
 use crate::host::{Files, Host, HostError, PUBLIC, STATE_DIR, kernel, unit_files};
+use crate::lifecycle::Lifecycle;
 use crate::lifecycle::identity::MachineIdentity;
 use crate::platform::{self, config_files::Layers};
 use crate::state::machine_id;
@@ -44,7 +45,9 @@ pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
     } else {
         Seal::load(files).map_err(TemplateError::State)?
     };
-    if !force && earlier.as_ref().is_some_and(|seal| is_clone(host, seal)) {
+    // A clone that has left its cluster is sealed on purpose.
+    let has_left = crate::state::lifecycle(files).is_ok_and(|it| it == Lifecycle::Left);
+    if !force && !has_left && earlier.as_ref().is_some_and(|seal| is_clone(host, seal)) {
         return Ok(Outcome::IsClone);
     }
     if let Some(marker) = distro::control_plane_marker(files) {

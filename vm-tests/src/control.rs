@@ -17,6 +17,7 @@ pub struct Endpoint<'a> {
     lab: &'a Lab,
     folder: PathBuf,
     server: Option<Daemon>,
+    pub environment: Vec<(&'static str, String)>,
 }
 
 impl<'a> Endpoint<'a> {
@@ -36,7 +37,7 @@ impl<'a> Endpoint<'a> {
             );
             run(command("openssl").current_dir(&folder).args(words.split_whitespace()))?;
         }
-        Ok(Self { lab, folder, server: None })
+        Ok(Self { lab, folder, server: None, environment: Vec::new() })
     }
 
     pub fn url(&self) -> String {
@@ -57,7 +58,8 @@ impl<'a> Endpoint<'a> {
             .arg(self.folder.join("tls.crt"))
             .arg("--tls-key")
             .arg(self.folder.join("tls.key"));
-        let mut server = self.lab.serve("control", serve.args(extra_arguments))?;
+        let mut server =
+            self.lab.serve("control", serve.args(extra_arguments).envs(self.environment.clone()))?;
         let answer = || server.ensure_running().and_then(|()| self.get("/healthz"));
         wait::until("the control endpoint to answer", answer, |_| true)?;
         self.server = Some(server);
@@ -79,6 +81,25 @@ impl<'a> Endpoint<'a> {
             .file(ca_file, self.ca()?))
     }
 
+    /// All that a template with no secret holds.
+    pub fn for_template(&self, spec: VmSpec) -> Result<VmSpec> {
+        let ca_file = "/etc/joinagent/control-ca.pem";
+        let config = format!(
+            "cluster: {{from_control: true}}\ncontrol: {{url: '{}', ca_file: {ca_file}}}\n",
+            self.url()
+        );
+        Ok(spec.file(crate::vm::CONFIG_FILE, config).file(ca_file, self.ca()?))
+    }
+
+    pub fn log(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&read(&self.lab.artefacts.join("control.log"))?).into_owned())
+    }
+
+    /// `path` is the page's or the metrics'.
+    pub fn wait_until_shown(&self, path: &str, text: &str) -> Result {
+        wait::until(&format!("{path} to show `{text}`"), || self.get(path), |it| it.contains(text)).map(drop)
+    }
+
     /// The latest status of each machine.
     pub fn machines(&self) -> Result<Vec<Value>> {
         Ok(serde_json::from_str(&self.get("/v1/machines")?)?)
@@ -96,25 +117,22 @@ impl<'a> Endpoint<'a> {
 
     /// Asks as a clone would, and returns the status code and the body.
     pub fn ask_as_node(&self, method: &str, path: &str) -> Result<(u16, Value)> {
-        let answer =
-            run(self.curl(NODE_TOKEN, path).args(["--request", method, "--write-out", "\n%{http_code}"]))?;
-        let (body, status) = answer.rsplit_once('\n').unwrap_or_default();
-        Ok((serde_json::from_str(status)?, serde_json::from_str(body)?))
+        answer_to(self.curl(NODE_TOKEN, path).args(["--request", method]))
     }
 
-    fn curl(&self, token: &str, path: &str) -> Command {
+    /// An empty token is none.
+    pub fn curl(&self, token: &str, path: &str) -> Command {
         let mut curl = command("curl");
-        curl.args([
-            "--silent",
-            "--show-error",
-            "--noproxy",
-            "*",
-            "--max-time",
-            "60",
-            "--oauth2-bearer",
-            token,
-        ]);
+        curl.args(["--silent", "--show-error", "--noproxy", "*", "--max-time", "60"]);
+        curl.args(["--oauth2-bearer", token].iter().filter(|_| !token.is_empty()));
         curl.arg("--cacert").arg(self.folder.join("ca.crt")).arg(self.url() + path);
         curl
     }
+}
+
+/// The status code and the body.
+pub fn answer_to(curl: &mut Command) -> Result<(u16, Value)> {
+    let answer = run(curl.args(["--write-out", "\n%{http_code}"]))?;
+    let (body, status) = answer.rsplit_once('\n').unwrap_or_default();
+    Ok((serde_json::from_str(status)?, serde_json::from_str(body)?))
 }

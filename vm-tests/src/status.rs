@@ -14,6 +14,7 @@ pub struct Status {
     pub distribution: Option<String>,
     pub state: String,
     pub stage: Option<String>,
+    pub detail: Option<String>,
     pub stages: Vec<Stage>,
     pub faults: Vec<Fault>,
     pub warnings: Vec<Fault>,

@@ -1,7 +1,7 @@
 # The endpoint, with name lookup and name release. It needs Kubernetes 1.30 or later, for the policy.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [../lookup, policy.yaml, rights.yaml]
+resources: [../lookup, ../deletion]
 patches:
   - target: {kind: Deployment, name: joinagent-control}
     patch: |-

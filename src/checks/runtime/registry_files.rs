@@ -151,12 +151,9 @@ pub fn for_rancher(facts: &Facts) -> Result<Vec<FileChange>, Fault> {
         }
         for host in registry.mirrors.iter().map(|mirror| mirror.authority()).chain([name.as_str()]) {
             let Access { login, ca_files } = access(facts, host)?;
-            if let Some((user, password)) = login {
-                let auth = json!({"auth": {"username": user, "password": password.expose()}});
-                // Releases before July 2025 look a login up by the host that is dialled.
-                for host in [host].into_iter().chain((host == "docker.io").then_some(DOCKER_HUB)) {
-                    overlay(&mut new, &json!({"configs": {host: auth}}));
-                }
+            let mut config = json!({});
+            if let Some((user, password)) = &login {
+                config["auth"] = json!({"username": user, "password": password.expose()});
             }
             // The format takes one file.
             let bundle = format!("{dir}/joinagent-ca-{}.pem", host.replace('*', "default"));
@@ -165,10 +162,12 @@ pub fn for_rancher(facts: &Facts) -> Result<Vec<FileChange>, Fault> {
                 files.push(FileChange::new(&bundle, pems.collect::<String>(), PRIVATE));
             }
             if let Some(first) = ca_files.first() {
-                overlay(
-                    &mut new,
-                    &json!({"configs": {host: {"tls": {"ca_file": if ca_files.len() > 1 { &bundle } else { first }}}}}),
-                );
+                config["tls"] = json!({"ca_file": if ca_files.len() > 1 { &bundle } else { first }});
+            }
+            // Releases before July 2025 look a login up by the host that is dialled. That entry then hides the other's CA.
+            let dialled = (host == "docker.io" && login.is_some()).then_some(DOCKER_HUB);
+            for host in [host].into_iter().chain(dialled).filter(|_| config != json!({})) {
+                overlay(&mut new, &json!({"configs": {host: config}}));
             }
         }
     }

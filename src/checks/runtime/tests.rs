@@ -234,10 +234,16 @@ async fn what_containerd_saw_of_a_half_written_file_leads_to_no_repair_and_is_no
 #[tokio::test]
 async fn docker_hubs_login_is_also_under_the_host_that_containerd_dials() {
     let scratch = Scratch::new();
-    check("registries", &scratch.facts(K3s, "registries: {docker.io: {username: u, password: p}}")).await;
+    scratch.write("/ca.pem", &crate::kube::fake::Authority::new("ca", None).pem());
+    check(
+        "registries",
+        &scratch.facts(K3s, "registries: {docker.io: {username: u, password: p, ca_file: /ca.pem}}"),
+    )
+    .await;
     let written = read_yaml(&scratch.host.files, "/etc/rancher/k3s/registries.yaml").unwrap();
     for host in ["docker.io", "registry-1.docker.io"] {
         assert_eq!(written["configs"][host]["auth"]["username"], "u", "{host}");
+        assert_eq!(written["configs"][host]["tls"]["ca_file"], "/ca.pem", "{host}");
     }
 }
 

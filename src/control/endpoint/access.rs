@@ -46,10 +46,7 @@ impl Access {
     /// A session may only read, so no other site can make a browser change anything.
     pub fn admit(&self, needed: Role, method: &Method, headers: &HeaderMap) -> Result<(), Problem> {
         let refuse = |status, reason| Err(Problem::new(status, reason));
-        let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let bearer =
-            authorization.and_then(|it| it.split_once(' ')).filter(|it| it.0.eq_ignore_ascii_case("bearer"));
-        match bearer.map(|(_, token)| self.role_of(token)) {
+        match bearer(headers).map(|token| self.role_of(token)) {
             Some(Some(role)) if role == needed => Ok(()),
             Some(Some(Role::Node)) => refuse(StatusCode::FORBIDDEN, "this route needs the operator token"),
             // Or the operator's token would work in a template, and end up in every clone.
@@ -81,6 +78,11 @@ impl Access {
     fn matches(&self, secret: &str, tag: &hmac::Tag) -> bool {
         hmac::verify(&self.key, secret.as_bytes(), tag.as_ref()).is_ok()
     }
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
 /// Cookies of other programs on the same host come along, and need not be ASCII.

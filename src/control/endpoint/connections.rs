@@ -6,6 +6,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -26,6 +29,10 @@ const LAST_REQUEST_AT_STOP: Duration = Duration::from_secs(5);
 /// No younger connection is closed to make room, so that a crowd of honest clients still gets served.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const LARGEST_HEAD: usize = 32 << 10;
+
+/// The address that a request comes from.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
 
 struct Open {
     peer: IpAddr,
@@ -58,7 +65,12 @@ pub async fn serve(
             };
             make_room(&mut tasks, &mut open, most).await;
             let acceptor = tls.as_mut().map(Tls::acceptor);
-            let task = tasks.spawn(greet(stream, acceptor, router.clone(), stopping.subscribe()));
+            let task = tasks.spawn(greet(
+                stream,
+                acceptor,
+                (router.clone(), Peer(peer.ip().to_canonical())),
+                stopping.subscribe(),
+            ));
             open.push(Open { peer: peer.ip(), accepted: Instant::now(), task });
         }
     };
@@ -95,7 +107,12 @@ fn first_of_the_greediest(mut peers: impl Iterator<Item = IpAddr> + Clone) -> Op
     peers.position(|peer| held.get(&peer) == most)
 }
 
-async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, stopping: watch::Receiver<()>) {
+async fn greet(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: (Router, Peer),
+    stopping: watch::Receiver<()>,
+) {
     let _ = stream.set_nodelay(true);
     let Some(tls) = tls else { return converse(stream, router, stopping).await };
     if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, tls.accept(stream)).await {
@@ -105,14 +122,19 @@ async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, stop
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    router: Router,
+    (router, peer): (Router, Peer),
     mut stopping: watch::Receiver<()>,
 ) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        router.call(request)
+    });
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(READ_TIMEOUT)
         .max_buf_size(LARGEST_HEAD)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+        .serve_connection(TokioIo::new(stream), service);
     let mut connection = pin!(connection);
     tokio::select! {
         _ = &mut connection => return,

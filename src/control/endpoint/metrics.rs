@@ -9,6 +9,7 @@ use prometheus::{
 use super::claim::Claim;
 use super::fleet::{Fleet, STATES, Time};
 use super::intake::Receipt;
+use crate::control::membership::activity::Activity;
 use crate::faults::{Code, Stage};
 
 const BUCKETS: [f64; 11] = [0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0];
@@ -70,7 +71,7 @@ impl Metrics {
     }
 }
 
-pub fn render(fleet: &mut Fleet, now: Time) -> prometheus::Result<String> {
+pub fn render(fleet: &mut Fleet, activity: &Activity, now: Time) -> prometheus::Result<String> {
     let (machines, room, metrics) = (fleet.statuses(now), fleet.room(), &mut fleet.metrics);
     let registry = Registry::new_custom(Some("joinagent".to_owned()), None)?;
     let gauge = |name: &str, help: &str, label: &str, zeros: &[&str]| {
@@ -106,5 +107,6 @@ pub fn render(fleet: &mut Fleet, now: Time) -> prometheus::Result<String> {
     registry.register(Box::new(free))?;
     registry.register(Box::new(metrics.reports.clone()))?;
     registry.register(Box::new(metrics.durations.clone()))?;
+    activity.register(&registry)?;
     TextEncoder::new().encode_to_string(&registry.gather())
 }

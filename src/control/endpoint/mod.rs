@@ -9,9 +9,10 @@ mod connections;
 mod database;
 mod fleet;
 mod intake;
+mod machine_routes;
 mod machines;
 mod metrics;
-mod name_queue;
+
 mod page;
 mod problem;
 mod routes;
@@ -19,7 +20,7 @@ mod runs;
 mod serve;
 mod store;
 mod tls;
-mod tokens;
+pub mod tokens;
 
 pub use machines::{MachinesArguments, machines};
 pub use serve::{ServeArguments, serve};

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::claim::Malformed;
 use super::store::StoreError;
-use crate::control::names::Refusal;
+use crate::control::Refusal;
 
 #[derive(Debug)]
 pub struct Problem(pub StatusCode, pub String);
@@ -40,12 +40,19 @@ impl From<StoreError> for Problem {
     }
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Problem {
-        match refusal {
-            Refusal::Unknown(reason) => Problem(StatusCode::NOT_FOUND, reason),
-            Refusal::Denied(reason) => Problem(StatusCode::CONFLICT, reason),
-            Refusal::Unavailable(reason) => Problem(StatusCode::SERVICE_UNAVAILABLE, reason),
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Refusal::Unknown(_) => StatusCode::NOT_FOUND,
+            Refusal::Denied(_) | Refusal::NodeReady(_) => StatusCode::CONFLICT,
+            Refusal::Unproven => StatusCode::FORBIDDEN,
+            Refusal::TooFrequent => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        let mut body = json!({"error": self.to_string()});
+        if let Refusal::NodeReady(_) = self {
+            body["code"] = "node-ready".into();
         }
+        (status, Json(body)).into_response()
     }
 }

@@ -2,28 +2,29 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, Query, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
+use axum::routing::{delete, get};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::access::{Access, Role};
-use super::claim::Claim;
+
 use super::connections::READ_TIMEOUT;
 use super::database::{Database, Stored};
 use super::fleet::Time;
-use super::intake::{Receipt, Report};
-use super::name_queue::{NameQueue, NameRequest};
+
 use super::problem::Problem;
 use super::store::{Store, StoreError};
-use super::{metrics, page};
+use super::{machine_routes, metrics, page};
+use crate::control::membership::Membership;
 use crate::faults::printable;
+use crate::lifecycle::identity::SystemUuid;
 
 const LARGEST_BODY: usize = 64 << 10;
 /// A body that is too large is still read this far: closing on unread bytes would lose the answer.
@@ -34,7 +35,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub struct Endpoint {
     pub access: Access,
     pub store: Store,
-    pub name_queue: NameQueue,
+    pub membership: Arc<Membership>,
     pub is_tls: bool,
 }
 
@@ -42,11 +43,7 @@ pub type Shared = State<Arc<Endpoint>>;
 
 pub fn router(endpoint: Endpoint) -> Router {
     let endpoint = Arc::new(endpoint);
-    let only = |role| middleware::from_fn_with_state((Arc::clone(&endpoint), role), guard);
-    let for_nodes = Router::new()
-        .route("/v1/reports", post(add_report))
-        .route("/v1/machines/{machine}/name", get(look_up))
-        .route("/v1/machines/{machine}/release", post(release));
+
     let for_operators = Router::new()
         .route("/v1/machines", get(list_machines))
         .route("/v1/machines/{machine}", delete(forget))
@@ -55,20 +52,16 @@ pub fn router(endpoint: Endpoint) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .merge(page::router())
-        .merge(for_nodes.route_layer(only(Role::Node)))
-        .merge(for_operators.route_layer(only(Role::Operator)))
+        .merge(machine_routes::router(&endpoint))
+        .merge(for_operators.route_layer(middleware::from_fn_with_state(Arc::clone(&endpoint), guard)))
         .layer(middleware::map_response(finish))
         .with_state(endpoint)
 }
 
-async fn guard(
-    State((endpoint, role)): State<(Arc<Endpoint>, Role)>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Problem> {
+async fn guard(State(endpoint): Shared, request: Request, next: Next) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     let body = read_body(body).await;
-    endpoint.access.admit(role, &head.method, &head.headers)?;
+    endpoint.access.admit(Role::Operator, &head.method, &head.headers)?;
     Ok(next.run(Request::from_parts(head, body?.into())).await)
 }
 
@@ -120,37 +113,19 @@ async fn finish(response: Response) -> Response {
     response
 }
 
-async fn add_report(State(endpoint): Shared, body: Bytes) -> Result<Response, Problem> {
-    let document = str::from_utf8(&body)
-        .map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the report is not UTF-8"))?;
-    let document = document.trim_start_matches('\u{feff}').trim();
-    let report = Report { claim: Claim::parse(document)?.into(), document: document.to_owned() };
-    Ok(match endpoint.store.add(report).await? {
-        Receipt::NoRoom => {
-            let reason = "the endpoint holds as many machines as --max-machines allows";
-            ([(header::RETRY_AFTER, "60")], Problem::new(StatusCode::SERVICE_UNAVAILABLE, reason))
-                .into_response()
-        }
-        receipt => Json(json!({"repeat": receipt == Receipt::Repeat})).into_response(),
-    })
-}
-
-async fn look_up(State(endpoint): Shared, Path(machine): Path<String>) -> Result<Json<Value>, Problem> {
-    Ok(Json(json!({"name": endpoint.name_queue.ask(NameRequest::LookUp { machine }).await?})))
-}
-
-async fn release(State(endpoint): Shared, Path(machine): Path<String>) -> Result<Json<Value>, Problem> {
-    let known = endpoint.store.fleet().status(&machine, Time::now());
-    let reported = known.map(|it| it.claim.node.clone()).filter(|node| !node.is_empty());
-    Ok(Json(json!({"name": endpoint.name_queue.ask(NameRequest::Release { machine, reported }).await?})))
-}
-
 fn no_such_machine() -> Problem {
     Problem::new(StatusCode::NOT_FOUND, "no report of that machine is stored")
 }
 
 async fn forget(State(endpoint): Shared, Path(machine): Path<String>) -> Result<StatusCode, Problem> {
     let shown = printable(&machine, 128);
+    if let Some(uuid) = SystemUuid::parse(&machine) {
+        endpoint
+            .membership
+            .disown(uuid)
+            .await
+            .map_err(|it| Problem::new(StatusCode::SERVICE_UNAVAILABLE, it))?;
+    }
     endpoint.store.forget(machine).await?.then_some(()).ok_or_else(no_such_machine)?;
     tracing::info!("forgot the machine {shown}");
     Ok(StatusCode::NO_CONTENT)
@@ -209,7 +184,7 @@ fn json_array(
 }
 
 async fn show_metrics(State(endpoint): Shared) -> Result<Response, Problem> {
-    let text = metrics::render(&mut endpoint.store.fleet(), Time::now());
+    let text = metrics::render(&mut endpoint.store.fleet(), &endpoint.membership.activity, Time::now());
     let text = text.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::value_parser;
@@ -17,12 +18,12 @@ use super::access::Access;
 use super::connections;
 use super::database::{Database, OpenError};
 use super::fleet::Fleet;
-use super::name_queue::NameQueue;
+
 use super::routes::{self, Endpoint};
 use super::store::{Limits, Store};
 use super::tls::{Tls, TlsError};
 use super::tokens::{self, TokenError};
-use crate::control::names::{self, Names};
+use crate::control::membership::{self, Membership};
 use crate::host::PRIVATE;
 use crate::output::{Exit, Output};
 
@@ -68,7 +69,7 @@ pub struct ServeArguments {
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
     max_connections: u32,
     #[command(flatten)]
-    names: names::Arguments,
+    membership: membership::Arguments,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -98,7 +99,11 @@ enum ServeError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
-    Names(#[from] names::SetupError),
+    Membership(#[from] membership::SetupError),
+    #[error(
+        "with --groups, join tokens would cross the network unprotected on {0}: give --tls-cert and --tls-key, or listen on loopback"
+    )]
+    UnprotectedJoins(SocketAddr),
     #[error("cannot keep data in {0}: {1}; --data names another directory")]
     Data(PathBuf, io::Error),
     #[error("another endpoint is using {0}")]
@@ -114,7 +119,7 @@ enum ServeError {
 }
 
 pub async fn serve(arguments: &ServeArguments, out: Output) -> Exit {
-    use ServeError::{Names, SameTokens, Tls, Token, Unprotected};
+    use ServeError::{Membership, SameTokens, Tls, Token, Unprotected, UnprotectedJoins};
     let _ = tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
@@ -122,9 +127,9 @@ pub async fn serve(arguments: &ServeArguments, out: Output) -> Exit {
         .try_init();
     match run(arguments, out).await {
         Ok(()) => Exit::Success,
-        Err(error @ (Unprotected(_) | SameTokens | Token(_) | Tls(_) | Names(_))) => {
-            out.error(Exit::WrongCall, error)
-        }
+        Err(
+            error @ (Unprotected(_) | SameTokens | Token(_) | Tls(_) | Membership(_) | UnprotectedJoins(_)),
+        ) => out.error(Exit::WrongCall, error),
         Err(error) => out.error(Exit::Failed, error),
     }
 }
@@ -133,12 +138,17 @@ async fn run(arguments: &ServeArguments, out: Output) -> Result<(), ServeError> 
     let &ServeArguments { listen, ref data, .. } = arguments;
     let tls_files = arguments.tls_cert.as_ref().zip(arguments.tls_key.as_ref());
     let tls = tls_files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?;
-    if tls.is_none() && !arguments.plain_http && !listen.ip().to_canonical().is_loopback() {
-        return Err(ServeError::Unprotected(listen));
+    if tls.is_none() && !listen.ip().to_canonical().is_loopback() {
+        if arguments.membership.groups.is_some() {
+            return Err(ServeError::UnprotectedJoins(listen));
+        }
+        if !arguments.plain_http {
+            return Err(ServeError::Unprotected(listen));
+        }
     }
     let _lock = take_directory(data)?;
     let access = load_tokens(arguments)?;
-    let names = Names::new(&arguments.names, data)?;
+    let membership = Arc::new(Membership::new(&arguments.membership, data)?);
     let (database, machines) = Database::open(&data.join("reports.db"))?;
     let listener = TcpListener::bind(listen).await.map_err(|error| ServeError::Listen(listen, error))?;
     let stop = stop_signal()?;
@@ -157,16 +167,17 @@ async fn run(arguments: &ServeArguments, out: Output) -> Result<(), ServeError> 
     let limits =
         Limits { reports_per_machine: arguments.max_reports_per_machine, mib: arguments.max_data_mib };
     let (store, thread) = Store::start(database, fleet, limits);
-    let (name_queue, answering) = NameQueue::open(&names);
-    let router = routes::router(Endpoint { access, store: store.clone(), name_queue, is_tls: tls.is_some() });
-    let naming = async {
-        tokio::join!(answering, names.keep_inventory());
+    let endpoint =
+        Endpoint { access, store: store.clone(), membership: Arc::clone(&membership), is_tls: tls.is_some() };
+    let router = routes::router(endpoint);
+    let background = async {
+        membership.run().await;
         std::future::pending().await
     };
     let outcome = tokio::select! {
         () = connections::serve(listener, tls, router, arguments.max_connections as usize, stop) => Ok(()),
         () = store.keep_expiring(arguments.retention) => Err(ServeError::StoreEnded),
-        never = naming => never,
+        never = background => never,
     };
     store.stop().await;
     thread.join().map_err(|_| ServeError::StoreEnded)?;

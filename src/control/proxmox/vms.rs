@@ -23,6 +23,9 @@ pub struct Listed {
     #[serde(default)]
     pub uptime: u64,
     pub lock: Option<String>,
+    /// Left out unless the token has `Pool.Audit` on it.
+    pub pool: Option<String>,
+    pub tags: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -33,9 +36,20 @@ pub struct Config {
     pub is_template: bool,
     pub lock: Option<String>,
     pub smbios1: String,
+    /// A number, if Perl has seen it as one.
+    pub tags: Value,
 }
 
 impl Config {
+    pub fn tags(&self) -> Vec<String> {
+        let text = self.tags.as_str().map(str::to_owned).or(self.tags.as_number().map(ToString::to_string));
+        text.iter()
+            .flat_map(|it| it.split([';', ',', ' ']))
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned)
+            .collect()
+    }
+
     pub fn uuid(&self) -> Option<&str> {
         self.smbios1.split(',').find_map(|field| field.strip_prefix("uuid="))
     }

@@ -1,6 +1,6 @@
 //! A libvirt domain's guest agent, whose socket libvirt holds.
 
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -21,6 +21,21 @@ const REFUSALS: [&str; 6] = [
     "not supported by the connection driver",
 ];
 
+pub async fn virsh(uri: Option<&str>, arguments: &[&str]) -> Result<Output, Obstacle> {
+    let mut virsh = Command::new("virsh");
+    virsh
+        .args(uri.map(|uri| format!("--connect={uri}")))
+        .args(arguments)
+        // Its errors are told apart by their words.
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    tokio::time::timeout(VIRSH_TIMEOUT, virsh.output())
+        .await
+        .map_err(|_| Obstacle::Hypervisor("libvirt does not answer".to_owned()))?
+        .map_err(|error| Obstacle::WrongCall(format!("cannot run virsh, libvirt's client: {error}")))
+}
+
 pub struct Domain {
     pub name: String,
     pub uri: Option<String>,
@@ -36,19 +51,12 @@ impl Channel for Domain {
 #[async_trait::async_trait]
 impl Commands for Domain {
     async fn execute(&mut self, request: Value) -> Result<Value, Obstacle> {
-        let mut virsh = Command::new("virsh");
-        virsh
-            .args(self.uri.iter().map(|uri| format!("--connect={uri}")))
-            .args(["qemu-agent-command", &format!("--domain={}", self.name), "--timeout", REPLY_SECONDS])
-            .arg(request.to_string())
-            // Its errors are told apart by their words.
-            .env("LC_ALL", "C")
-            .stdin(Stdio::null())
-            .kill_on_drop(true);
-        let output = tokio::time::timeout(VIRSH_TIMEOUT, virsh.output())
-            .await
-            .map_err(|_| Obstacle::Hypervisor("libvirt does not answer".to_owned()))?
-            .map_err(|error| Obstacle::WrongCall(format!("cannot run virsh, libvirt's client: {error}")))?;
+        let (domain, request) = (format!("--domain={}", self.name), request.to_string());
+        let output = virsh(
+            self.uri.as_deref(),
+            &["qemu-agent-command", &domain, "--timeout", REPLY_SECONDS, &request],
+        )
+        .await?;
         if output.status.success() {
             return Ok(serde_json::from_slice(&output.stdout).unwrap_or_default());
         }

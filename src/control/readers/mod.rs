@@ -15,8 +15,10 @@ use std::path::PathBuf;
 use crate::config::Span;
 use crate::faults::Stage;
 use crate::output::{Exit, Output};
-use channel::Channel;
-use obstacle::Obstacle;
+pub use channel::Channel;
+pub use libvirt::{Domain, virsh};
+pub use obstacle::Obstacle;
+pub use proxmox::obstacle as proxmox_obstacle;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("channel").required(true).args(["socket", "libvirt", "proxmox"]))]

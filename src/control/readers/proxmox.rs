@@ -106,7 +106,7 @@ impl Vm {
     }
 }
 
-fn obstacle(error: ProxmoxError, id: u32, path: &'static str) -> Obstacle {
+pub fn obstacle(error: ProxmoxError, id: u32, path: &'static str) -> Obstacle {
     let ProxmoxError::Status { code: 500, message } = &error else { return error.into() };
     match (message.strip_prefix("Agent error: "), message.as_str()) {
         (Some(words), _) => Obstacle::of_guest_agent(path, words),

@@ -52,6 +52,7 @@ pub fn lint(Settings { cluster, .. }: &Settings) -> Vec<Lint> {
         );
     }
     if cluster.ca_hashes.is_empty()
+        && !cluster.from_control.0
         && extra["discovery"]["bootstrapToken"]["unsafeSkipCAVerification"] != true
     {
         let cause = "kubeadm needs it; `kubeadm token create --print-join-command` prints it";

@@ -25,6 +25,7 @@ use crate::faults::{Fault, Secret};
 use crate::host::systemd::{UNIT_TIMEOUT, Verb};
 use crate::host::{FileView, HostError, unit_files};
 use crate::lifecycle::Outcome;
+use crate::lifecycle::naming::Holder;
 use crate::state::notes;
 
 pub const PASSWORD_DIR: &str = "/etc/rancher/node";
@@ -149,8 +150,10 @@ impl Distro for Rancher {
             Some(placed) => Ok(placed),
             None => facts.token().await,
         };
+        let may_be_dead = facts.lifecycle.is_member()
+            || (facts.lifecycle.has_registered() && facts.settings.cluster.from_control.0);
         match async { probe::probe(facts, &token?).await }.await {
-            Err(fault) if facts.lifecycle.is_member() => match probe::probe_as_node(facts).await {
+            Err(fault) if may_be_dead => match probe::probe_as_node(facts).await {
                 Some(told) => Ok(ServerFacts { token_fault: Some(fault), ..told }),
                 None => Err(fault),
             },
@@ -204,7 +207,7 @@ impl Distro for Rancher {
         if notes::awaits_restart(files, unit) || systemd.unit(unit).await?.is_stopped() {
             // Stopped first, so that the old process's complaints are not taken for the new one's.
             systemd.complete(Verb::Stop, unit, UNIT_TIMEOUT).await?;
-            remove_empty_credentials(facts, applier).await?;
+            remove_useless_credentials(facts, applier).await?;
             since = SystemTime::now();
             systemd.ask(Verb::Start, unit).await?;
             files.remove(&notes::restart(unit))?;
@@ -240,10 +243,16 @@ impl Distro for Rancher {
     }
 }
 
-/// The agent does not flush its keys and certificates, so a power cut can leave them empty. It fetches missing ones anew.
-async fn remove_empty_credentials(facts: &Facts, applier: &Applier) -> Result<(), HostError> {
-    let is_empty = |path: &&String| facts.files.locate(path).symlink_metadata().is_ok_and(|it| it.len() == 0);
-    for path in facts.layout.join_files.iter().filter(is_empty) {
+/// The agent fetches missing ones anew. It does not flush them, so a power cut can leave them empty. And the server
+/// refuses a kubelet's certificate that has no Node, after which some releases fail to fall back on the token.
+async fn remove_useless_credentials(facts: &Facts, applier: &Applier) -> Result<(), HostError> {
+    let is_orphaned =
+        !credentials::obstacles(facts).is_empty() && credentials::holder(facts).await == Holder::Free;
+    let is_useless = |path: &&String| {
+        (is_orphaned && path.contains("/client-kubelet."))
+            || facts.files.locate(path).symlink_metadata().is_ok_and(|it| it.len() == 0)
+    };
+    for path in facts.layout.join_files.iter().filter(is_useless) {
         applier.remove(path).await?;
     }
     Ok(())

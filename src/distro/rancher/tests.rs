@@ -200,7 +200,7 @@ async fn only_credentials_that_a_power_cut_left_empty_are_removed() {
     for (name, content) in [("client-kubelet.crt", ""), ("client-kubelet.key", "a key"), ("other", "")] {
         scratch.write(&path(name), content);
     }
-    super::remove_empty_credentials(&scratch.facts(Distribution::K3s, ""), &Applier::new(&scratch.host))
+    super::remove_useless_credentials(&scratch.facts(Distribution::K3s, ""), &Applier::new(&scratch.host))
         .await
         .unwrap();
     assert_eq!(

@@ -14,7 +14,9 @@ use crate::host::{Files, Host};
 use crate::kube::{KubeError, body_up_to};
 
 const LONGEST_TOKEN: usize = 8 << 10;
-const LONGEST_ANSWER: usize = 4 << 10;
+const LONGEST_REFUSAL: usize = 4 << 10;
+/// A grant holds a group's settings.
+const LONGEST_ANSWER: usize = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WebError {
@@ -83,8 +85,13 @@ impl<'a> Client<'a> {
         let response = request.send().await.map_err(|error| self.explain(error))?;
         let (status, retry_after) = (response.status(), retry_after(&response));
         // The status says all there is about a report that was taken.
-        let is_wanted = self.destination.is_control && !(json.is_some() && status.is_success());
-        let body = if is_wanted { short_json(response).await } else { None };
+        let is_taken_report = route == self.destination.reports_route() && status.is_success();
+        let limit = if status.is_success() { LONGEST_ANSWER } else { LONGEST_REFUSAL };
+        let body = if self.destination.is_control && !is_taken_report {
+            json_up_to(response, limit).await
+        } else {
+            None
+        };
         Ok(Answer { status, retry_after, body: body.unwrap_or_default() })
     }
 
@@ -124,6 +131,6 @@ fn retry_after(response: &Response) -> Option<Duration> {
     text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
-async fn short_json(response: Response) -> Option<Value> {
-    serde_json::from_slice(&body_up_to(response, LONGEST_ANSWER).await.ok()??).ok()
+async fn json_up_to(response: Response, limit: usize) -> Option<Value> {
+    serde_json::from_slice(&body_up_to(response, limit).await.ok()??).ok()
 }

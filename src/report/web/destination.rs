@@ -32,9 +32,15 @@ impl Destination {
         Some(Destination { is_control: true, ..endpoint })
     }
 
+    pub fn without_token(self) -> Destination {
+        Destination { token_file: None, ..self }
+    }
+
     /// A URL that is given twice counts once.
     pub(super) fn all(settings: &Settings) -> Vec<Destination> {
-        let mut all = Vec::from_iter(Destination::control(settings));
+        // Until the endpoint has given the machine its token, the reports wait.
+        let may_report = |it: &Destination| it.token_file.is_some() || !settings.cluster.from_control.0;
+        let mut all = Vec::from_iter(Destination::control(settings).filter(may_report));
         for (index, hook) in settings.report.webhooks.iter().enumerate() {
             let files = [&hook.token_file, &hook.ca_file].map(|it| it.as_ref().map(|path| path.0.clone()));
             let webhook =

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-pub use stand_in::proxmox::{Guest, NODES, TOKEN, Version};
+pub use stand_in::proxmox::{Guest, NODES, TOKEN, Version, WORKERS};
 
 use crate::process::write;
 use crate::{Lab, Result, Vm};
@@ -24,6 +24,7 @@ impl Proxmox {
         write(&ca_file, &api.ca)?;
         write(&token_file, format!("{TOKEN}\n"))?;
         let template = Guest::running("k8s-template", "7e3b1a7e-0000-4000-8000-000000009000");
+        api.datacenter().privileges.push("Pool.Audit");
         api.datacenter().guests.insert(9000, Guest { is_template: true, started: None, ..template });
         Ok(Self { api, ca_file, token_file })
     }

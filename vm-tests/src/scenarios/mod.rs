@@ -32,6 +32,7 @@ mod clones;
 mod day_two;
 mod fleet;
 mod hardships;
+mod membership;
 mod packages;
 mod pod_network;
 pub(crate) mod profiles;
@@ -77,6 +78,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         sources::ALL,
         reports::ALL,
         fleet::ALL,
+        membership::ALL,
         hardships::ALL,
     ]
     .into_iter()

@@ -64,6 +64,14 @@ impl Vm {
         &self.spec.uuid
     }
 
+    pub fn disk(&self) -> &Path {
+        &self.wiring.disks[0]
+    }
+
+    pub fn tap(&self) -> &str {
+        &self.wiring.tap
+    }
+
     pub fn guest_agent_socket(&self) -> &Path {
         &self.wiring.guest_agent
     }

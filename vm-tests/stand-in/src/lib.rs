@@ -8,6 +8,7 @@ pub mod agent;
 pub mod balancer;
 mod client;
 mod error;
+pub mod hetzner;
 mod pki;
 mod program;
 pub mod proxmox;

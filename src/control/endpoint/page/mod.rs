@@ -1,5 +1,6 @@
 //! The fleet page, rendered here. Its one script only fetches it again and merges the changes in.
 
+mod activity;
 mod overview;
 mod panel;
 mod timeline;
@@ -79,7 +80,13 @@ async fn show_fleet(
             .extend(document.and_then(|it| serde_json::from_str(&it).ok()).map(|it| (machine.clone(), it)));
     }
     let fleet = endpoint.store.fleet().statuses(Time::now());
-    let overview = Overview { view, fleet, reports, is_full: endpoint.store.fleet().room() == 0 };
+    let overview = Overview {
+        view,
+        fleet,
+        reports,
+        is_full: endpoint.store.fleet().room() == 0,
+        recent: endpoint.membership.activity.recent(),
+    };
     let body = html! {
         header {
             (brand())

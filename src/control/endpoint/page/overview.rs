@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use super::super::fleet::{MachineStatus, STATES, Standing};
 
+use super::activity;
 use super::panel::{row, tone};
 use super::view::{Group, ROWS_PER_PAGE, View, is_in_state};
+use crate::control::membership::activity::Recent;
 use crate::faults::Code;
 
 pub struct Overview {
@@ -17,6 +19,7 @@ pub struct Overview {
     /// The whole latest report of each machine whose panel is open.
     pub reports: HashMap<String, Value>,
     pub is_full: bool,
+    pub recent: Recent,
 }
 
 fn machines(count: usize) -> String {
@@ -35,6 +38,7 @@ impl Overview {
         let (groups, left_out) = self.view.groups(&self.fleet);
         html! {
             (self.counts())
+            @for text in self.recent.troubles.values() { p.notice role="alert" { (text) } }
             @if self.is_full {
                 p.notice #full {
                     "The endpoint is full, and refuses new machines. Raise " code { "--max-machines" } "."
@@ -58,6 +62,7 @@ impl Overview {
             @if left_out > 0 {
                 p.notice { "Not shown: " (machines(left_out)) " with rarer causes. The filter finds them." }
             }
+            (activity::render(&self.recent, &self.fleet))
         }
     }
 

@@ -1,7 +1,7 @@
 //! The operator's side: `joinagent-control` against real clones.
 
 mod call;
-mod deployed;
+
 mod libvirt;
 mod recreated;
 mod rights;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::call::Call;
-use super::deployed::Deployed;
+use crate::deployed::Deployed;
 use crate::proxmox::Proxmox;
 use crate::rancher::Server;
 use crate::vm::CONFIG_FILE;
@@ -51,7 +51,7 @@ pub fn run(lab: &Lab) -> Result {
     lab.wait_until_joined(&new)?;
     let after = holders()?;
     ensure!(after.0 != before.0 && after.1 != before.1, "the old Node or Secret is still there");
-    let log = deployed.log()?;
+    let log = deployed.endpoint.log()?;
     ensure!(log.contains(refusal) && log.contains("release granted"), "a decision is not logged:\n{log}");
     server.ensure_no_probe_claimed_a_name()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::deployed::Deployed;
+use crate::deployed::Deployed;
 use crate::proxmox::{Guest, NODES, Proxmox};
 use crate::{Lab, Result, ensure, ensure_eq, wait};
 

@@ -11,11 +11,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use tokio::sync::Semaphore;
+
 use crate::pki::{Authority, Subject, certificates, sha256_hex};
 use crate::server::{Background, lock, serve_http};
 use crate::{Result, tls};
 
 pub const TOKEN: &str = "joinagent@pve!lab=5ec2e7aa-1b2c-4d3e-8f40-516273849506";
+pub const WORKERS: usize = 3;
 pub const NODES: [&str; 2] = ["pve1", "pve2"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +49,10 @@ pub struct Guest {
     pub is_hidden: bool,
     /// `None` for a VM with no `agent` in its configuration.
     pub agent_socket: Option<PathBuf>,
+    /// What a made-up guest agent reads, for a VM that is only an entry here.
+    pub files: Option<BTreeMap<String, String>>,
+    pub pool: Option<&'static str>,
+    pub tags: Vec<&'static str>,
 }
 
 impl Guest {
@@ -59,6 +66,9 @@ impl Guest {
             is_fresh: false,
             is_hidden: false,
             agent_socket: None,
+            files: None,
+            pool: None,
+            tags: Vec::new(),
         }
     }
 }
@@ -69,6 +79,14 @@ pub struct Datacenter {
     pub privileges: Vec<&'static str>,
     pub guests: BTreeMap<u32, Guest>,
     pub offline_node: Option<&'static str>,
+    /// pveproxy runs, and pvedaemon does not.
+    pub is_down: bool,
+    /// The path of each.
+    pub requests: Vec<String>,
+    /// Those beyond the number of workers have had to wait.
+    pub most_at_once: usize,
+    at_once: usize,
+    workers: Arc<Semaphore>,
 }
 
 pub struct Proxmox {
@@ -91,6 +109,11 @@ impl Proxmox {
             privileges: Version::Pve9.reader_privileges(),
             guests: BTreeMap::new(),
             offline_node: None,
+            is_down: false,
+            requests: Vec::new(),
+            most_at_once: 0,
+            at_once: 0,
+            workers: Semaphore::new(WORKERS).into(),
         }));
         let (background, acceptor, shared) =
             (Background::start()?, tls::acceptor(&identity)?, datacenter.clone());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
@@ -11,6 +12,9 @@ use serde_json::{Value, json};
 
 use super::{Datacenter, Guest, NODES, TOKEN, Version, guest_agent};
 use crate::server::{Response, json, lock};
+
+/// An estimate of the four exchanges with a guest agent.
+const FILE_READ_TIME: Duration = Duration::from_millis(100);
 
 struct Failure {
     code: u16,
@@ -33,9 +37,18 @@ fn bad_parameter<T>(name: &str, cause: String) -> Result<T, Failure> {
 enum Work {
     Done(Value),
     ReadFile { socket: PathBuf, file: String },
+    MadeUpFile(Option<String>),
 }
 
 pub async fn answer(datacenter: Arc<Mutex<Datacenter>>, request: Request<Incoming>) -> Response {
+    let workers = {
+        let datacenter = &mut *lock(&datacenter);
+        datacenter.requests.push(request.uri().path().to_owned());
+        datacenter.at_once += 1;
+        datacenter.most_at_once = datacenter.most_at_once.max(datacenter.at_once);
+        datacenter.workers.clone()
+    };
+    let _worker = workers.acquire().await;
     let (version, work) = {
         let datacenter = lock(&datacenter);
         (datacenter.version, datacenter.route(&request))
@@ -45,8 +58,14 @@ pub async fn answer(datacenter: Arc<Mutex<Datacenter>>, request: Request<Incomin
         Ok(Work::ReadFile { socket, file }) => {
             guest_agent::read_file(&socket, &file).await.or_else(|it| fail(500, it))
         }
+        Ok(Work::MadeUpFile(content)) => {
+            tokio::time::sleep(FILE_READ_TIME).await;
+            let missing = || fail(500, "Agent error: failed to open file: No such file or directory");
+            content.map_or_else(missing, |it| Ok(json!({"bytes-read": it.len(), "content": it})))
+        }
         Err(failure) => Err(failure),
     };
+    lock(&datacenter).at_once -= 1;
     outcome
         .map_or_else(|failure| failure.response(version), |data| json(StatusCode::OK, &json!({"data": data})))
 }
@@ -73,6 +92,9 @@ impl Datacenter {
         if request.headers().get("authorization").is_none_or(|given| *given != format!("PVEAPIToken={TOKEN}"))
         {
             return fail(401, "Authentication failed!");
+        }
+        if self.is_down {
+            return fail(595, "Connection refused");
         }
         let pairs = request.uri().query().unwrap_or_default().split('&');
         let query: BTreeMap<_, _> = pairs.filter_map(|pair| pair.split_once('=')).collect();
@@ -104,11 +126,14 @@ impl Datacenter {
                     Version::Pve9 => &["VM.GuestAgent.FileRead", "VM.GuestAgent.Unrestricted"],
                 };
                 let (guest, file) =
-                    (self.permitted(node, id, any_of)?, only("file")?.unwrap_or_default().into());
+                    (self.permitted(node, id, any_of)?, only("file")?.unwrap_or_default().to_owned());
                 return match (guest.agent_socket.clone(), guest.started) {
-                    (None, _) => fail(500, "No QEMU guest agent configured"),
+                    (None, _) if guest.files.is_none() => fail(500, "No QEMU guest agent configured"),
                     (_, None) => fail(500, format!("VM {id} is not running")),
                     (Some(socket), _) => Ok(Work::ReadFile { socket, file }),
+                    (None, _) => {
+                        Ok(Work::MadeUpFile(guest.files.as_ref().and_then(|it| it.get(&file).cloned())))
+                    }
                 };
             }
             (method, _) => fail(501, format!("Method '{method} /{path}' not implemented"))?,
@@ -146,6 +171,12 @@ impl Datacenter {
             let mut entry = if has_statistics { guest.status() } else { json!({"status": "unknown"}) };
             (entry["id"], entry["vmid"]) = (format!("qemu/{id}").into(), (*id).into());
             (entry["type"], entry["node"]) = ("qemu".into(), guest.node.into());
+            if let Some(pool) = guest.pool.filter(|_| self.privileges.contains(&"Pool.Audit")) {
+                entry["pool"] = pool.into();
+            }
+            if !guest.tags.is_empty() {
+                entry["tags"] = guest.tags.join(";").into();
+            }
             entry
         });
         let nodes = nodes.into_iter().filter(|_| kind != Some("vm"));
@@ -157,6 +188,9 @@ impl Guest {
     fn config(&self) -> Value {
         let mut config =
             json!({"name": self.name, "memory": "2048", "smbios1": format!("uuid={}", self.uuid)});
+        if !self.tags.is_empty() {
+            config["tags"] = self.tags.join(";").into();
+        }
         if self.is_template {
             config["template"] = 1.into();
         }

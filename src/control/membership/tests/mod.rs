@@ -1,0 +1,3 @@
+mod decision;
+mod groups;
+mod requests;
