@@ -40,6 +40,8 @@ enum Command {
     Serve(Box<endpoint::ServeArguments>),
     /// List the machines that have reported to a control endpoint
     Machines(endpoint::MachinesArguments),
+    /// Make a control endpoint forget a machine and its history; the cluster is not changed
+    Forget(endpoint::ForgetArguments),
 }
 
 /// The `joinagent-control` program.
@@ -52,6 +54,7 @@ pub fn control_main() -> ExitCode {
             Command::Watch(arguments) => readers::watch(&arguments, out).await,
             Command::Serve(arguments) => endpoint::serve(&arguments, out).await,
             Command::Machines(arguments) => endpoint::machines(&arguments, out).await,
+            Command::Forget(arguments) => endpoint::forget(&arguments, out).await,
         }
     })
 }

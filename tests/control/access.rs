@@ -72,7 +72,7 @@ async fn a_session_only_reads_and_ends_with_signing_out() {
 
     let answer = sign_in(&endpoint.operator).await;
     let cookie = answer.headers["set-cookie"].to_str().unwrap();
-    assert!(cookie.ends_with("HttpOnly; SameSite=Strict; Secure") && !cookie.contains(&endpoint.operator));
+    assert!(cookie.ends_with("HttpOnly; SameSite=Lax; Secure") && !cookie.contains(&endpoint.operator));
     let session = format!("other=é; {}", cookie.split(';').next().unwrap());
     let status = async |method, path: &str, cookie: &str| {
         ask(endpoint.request(method, path).header("cookie", cookie.as_bytes())).await.status
@@ -82,6 +82,17 @@ async fn a_session_only_reads_and_ends_with_signing_out() {
     assert_eq!(status(Method::GET, "/", &format!("{session}0")).await, 401);
     assert_eq!(status(Method::DELETE, &format!("/v1/machines/{}", machine(1)), &session).await, 401);
     assert_eq!(status(Method::GET, "/v1/machines/any/name", &session).await, 401);
+    let forged = endpoint
+        .request(Method::POST, "/forget")
+        .header("cookie", session.as_bytes())
+        .body(format!("machine={}&form-token=", machine(1)));
+    assert_eq!((ask(forged).await.status, endpoint.list("/v1/machines").await.len()), (403, 1));
     assert_eq!(status(Method::POST, "/sign-out", &session).await, 303);
     assert_eq!(status(Method::GET, "/", &session).await, 401);
+    drop(endpoint);
+    let restarted = site.start(&TLS);
+    assert_eq!(
+        ask(restarted.request(Method::GET, "/").header("cookie", session.as_bytes())).await.status,
+        401
+    );
 }

@@ -76,3 +76,19 @@ async fn a_crowd_larger_than_the_cap_is_served_in_turn() {
     .await;
     assert_eq!(endpoint.list("/v1/machines").await.len(), 60);
 }
+
+#[tokio::test]
+async fn a_hoarder_loses_its_connections_and_another_address_keeps_its_own() {
+    let site = Site::new();
+    let endpoint = site.start(&["--max-connections", "20"]);
+    let other = tokio::net::TcpSocket::new_v4().unwrap();
+    other.bind("127.0.0.2:0".parse().unwrap()).unwrap();
+    let mut other = other.connect(endpoint.address().parse().unwrap()).await.unwrap();
+    // At a second for each twenty, this would outlast the other's ten seconds.
+    let hoard = join_all((0..400).map(|_| begin(&endpoint, ""))).await;
+    assert_eq!(endpoint.get("/healthz").await.status, 200);
+    other.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
+    assert!(last_words(other).await.contains("200 OK"));
+    assert!(site.read("log").contains("127.0.0.1 holds 19 connections"), "{}", site.read("log"));
+    drop(hoard);
+}

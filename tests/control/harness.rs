@@ -102,9 +102,21 @@ impl Site {
     }
 
     pub fn machines(&self, endpoint: &Endpoint, arguments: &[&str]) -> Output {
+        self.ask("machines", endpoint, arguments)
+    }
+
+    pub fn ask(&self, verb: &str, endpoint: &Endpoint, arguments: &[&str]) -> Output {
         let mut command =
-            self.command(&["machines", "--url", &endpoint.url, "--token-file", "data/operator-token"]);
+            self.command(&[verb, "--url", &endpoint.url, "--token-file", "data/operator-token"]);
         command.args(arguments).output().unwrap()
+    }
+
+    /// While no endpoint runs: makes it so that these machines were last heard that long ago.
+    pub fn age(&self, machines: impl IntoIterator<Item = String>, minutes: i64) {
+        for machine in machines {
+            let sql = "UPDATE machines SET heard = heard - ?2 * 60000 WHERE machine = ?1";
+            assert_eq!(self.database().execute(sql, (machine, minutes)).unwrap(), 1);
+        }
     }
 }
 

@@ -5,7 +5,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod agent;
 mod browser;
+mod capacity;
 mod connections;
 mod harness;
 mod pki;

@@ -68,6 +68,7 @@ async fn a_report_that_cannot_be_written_is_not_acknowledged() {
         }
     };
     refusal.assert_error(503, "the database failed");
+    ask(endpoint.request(reqwest::Method::GET, "/healthz")).await.assert_error(503, "cannot store");
     assert!(!stored.is_empty() && endpoint.list("/v1/machines").await == stored);
     assert!(!endpoint.get("/").await.text.contains(&machine(stored.len())));
     drop(endpoint);

@@ -142,3 +142,70 @@ async fn ready_machines_whose_pods_cannot_talk_stand_apart() {
     assert!(ready.contains("worker-0") && ready.contains("worker-2"), "{page}");
     assert!(endpoint.get("/metrics").await.text.contains("\njoinagent_pod_network{result=\"broken\"} 1\n"));
 }
+
+#[tokio::test]
+async fn machines_filters_shows_warnings_and_history_and_forget_takes_one_machine() {
+    let site = Site::new();
+    let endpoint = site.start(&[]);
+    let printed = |verb, arguments: &[&str]| {
+        let output = site.ask(verb, &endpoint, arguments);
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let mut successor = report(2, 1, "ready", "finish");
+    (successor["node"], successor["warnings"]) = ("worker-1".into(), json!([{"code": "config-changed"}]));
+    for report in [
+        report(1, 1, "running", "host"),
+        report(1, 2, "failed", "server"),
+        successor,
+        report(10, 1, "failed", "join"),
+    ] {
+        endpoint.report(&report).await;
+    }
+    let table = printed("machines", &["worker-1"]).1;
+    let lines = Vec::from_iter(table.lines());
+    assert!(
+        lines[1].ends_with("(a newer machine has this name)")
+            && lines[2].ends_with("warnings: config-changed")
+            && lines[3].starts_with("worker-10"),
+        "{table}"
+    );
+    assert!(printed("machines", &["401", "unauthorized"]).1.ends_with("\n1 of 3, 1 failed\n"));
+    assert_eq!(printed("machines", &["--state", "idle"]).1, "no machine matches\n");
+    assert_eq!(printed("machines", &["--state", "idle", "--json"]).1, "[]\n");
+    let history = printed("machines", &["--history", "worker-1"]).1;
+    for line in [
+        "2026-01-01T12:00:00Z  running at host\n",
+        "  fault token-rejected: 192.0.2.10",
+        "  repaired swap-enabled",
+        &machine(2),
+    ] {
+        assert!(history.contains(line), "{line} is not in\n{history}");
+    }
+
+    let (code, complaint) = printed("forget", &["worker-1"]);
+    assert!(code == 2 && complaint.contains(&machine(1)) && complaint.contains(&machine(2)), "{complaint}");
+    assert_eq!([&machine(1), "worker-10", "worker-10"].map(|it| printed("forget", &[it]).0), [0, 0, 1]);
+    assert_eq!(
+        endpoint.list("/v1/machines").await[..].iter().map(|it| &it["machine"]).collect::<Vec<_>>(),
+        [&machine(2)]
+    );
+}
+
+#[tokio::test]
+async fn a_destroyed_vm_counts_in_no_fault_and_the_example_alerts_name_real_metrics() {
+    let site = Site::new();
+    site.start(&[]).report(&report(1, 1, "failed", "server")).await;
+    site.age([machine(1)], 10);
+    let endpoint = site.start(&[]);
+    let (page, metrics) = (endpoint.get("/").await.text, endpoint.get("/metrics").await.text);
+    assert!(page.contains("<title>Fleet") && page.contains("group-silent.token-rejected"), "{page}");
+    for line in [r#"faults{code="token-rejected"} 0"#, r#"faults_silent{code="token-rejected"} 1"#] {
+        assert!(metrics.contains(line), "{line} is not in\n{metrics}");
+    }
+    let rules = include_str!("../../packaging/prometheus/alerts.yaml");
+    let names = Vec::from_iter(rules.split([' ', '(', '{']).filter(|it| it.starts_with("joinagent_")));
+    assert!(
+        names.len() > 4 && names.iter().all(|it| metrics.contains(&format!("# TYPE {it} "))),
+        "{names:?}"
+    );
+}

@@ -11,7 +11,7 @@ use nix::unistd::{Pid, geteuid};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Site, ask, client, eventually};
+use crate::harness::{PATIENCE, Site, ask, client};
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
     --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server --hide-scrollbars";
@@ -39,7 +39,7 @@ impl Browser {
             Browser { driver, url: format!("http://127.0.0.1:{}/session", port.unwrap()), home };
 
         let mut flags: Vec<String> = FLAGS.split_whitespace().map(str::to_owned).collect();
-        flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1".to_owned());
+        flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*".to_owned());
         flags.push(format!("--user-data-dir={}", browser.home.path("profile").display()));
         flags.extend(geteuid().is_root().then(|| "--no-sandbox".to_owned()));
         let wanted = json!({"goog:chromeOptions": {"binary": chromium, "args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
@@ -55,7 +55,7 @@ impl Browser {
         answer.json()["value"].take()
     }
 
-    async fn devtools(&self, command: &str, parameters: Value) -> Value {
+    pub async fn devtools(&self, command: &str, parameters: Value) -> Value {
         self.post("/goog/cdp/execute", json!({"cmd": command, "params": parameters})).await
     }
 
@@ -64,6 +64,30 @@ impl Browser {
         self.devtools("Emulation.setDeviceMetricsOverride", screen).await;
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.devtools("Emulation.setEmulatedMedia", features).await;
+    }
+
+    pub async fn visit(&self, url: &str) {
+        self.post("/url", json!({"url": url})).await;
+    }
+
+    /// Where the first element that matches is in the window: its top and its bottom.
+    pub async fn place(&self, selector: &str) -> (f64, f64) {
+        let place = self
+            .evaluate(&format!("document.querySelector({}).getBoundingClientRect()", json!(selector)))
+            .await;
+        (place["top"].as_f64().unwrap(), place["bottom"].as_f64().unwrap())
+    }
+
+    pub async fn wait_for_words(&self, selector: &str, words: &str) {
+        self.wait_until(selector, &format!("have {words:?}"), |seen| seen.concat().contains(words)).await;
+    }
+
+    async fn wait_until(&self, selector: &str, what: &str, holds: impl Fn(&[String]) -> bool) {
+        let start = std::time::Instant::now();
+        while let Some(seen) = Some(self.texts(selector).await).filter(|it| !holds(it)) {
+            assert!(start.elapsed() < PATIENCE, "{selector} does not {what}, but {seen:?}");
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
     }
 
     pub async fn evaluate(&self, expression: &str) -> Value {
@@ -79,8 +103,7 @@ impl Browser {
     }
 
     pub async fn wait_for(&self, selector: &str, texts: &[&str]) {
-        eventually(&format!("{selector} shows {texts:?}"), async || self.texts(selector).await == texts)
-            .await;
+        self.wait_until(selector, &format!("show {texts:?}"), |seen| seen == texts).await;
     }
 
     async fn element(&self, selector: &str) -> String {

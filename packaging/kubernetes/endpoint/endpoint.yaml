@@ -59,9 +59,9 @@ spec:
             - --operator-token-file=/etc/joinagent-control/operator-token
           ports: [{name: https, containerPort: 8470}]
           readinessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
           livenessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
             initialDelaySeconds: 30
             timeoutSeconds: 5
           resources:

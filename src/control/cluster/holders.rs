@@ -107,7 +107,7 @@ pub async fn delete(client: &Client, objects: &[Seen]) -> Result<(), Refusal> {
             client.send_json(Method::DELETE, path, &json!({"preconditions": preconditions})).await,
         ) {
             Err(error) if error.status() == Some(409) => {
-                return Err(Refusal::Denied(format!("{path} changed while it was being judged")));
+                return Err(Refusal::unavailable(format!("{path} changed while it was being judged")));
             }
             answer => answer?,
         };

@@ -6,11 +6,15 @@ use std::collections::HashMap;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::time::Time;
+
 const LONGEST_KEY: usize = 128;
 const LONGEST_WORD: usize = 48;
 const LONGEST_LINE: usize = 240;
 const LONGEST_TEXT: usize = 2000;
 const LONGEST_LIST: usize = 16;
+const MOST_REPAIRS: usize = 64;
+const LONGEST_EVIDENCE: usize = 4000;
 /// Far below the limits of JSON readers, so that one report cannot make a whole listing unreadable.
 const DEEPEST: usize = 32;
 
@@ -46,6 +50,10 @@ pub struct Claim {
     pub fault_codes: Vec<String>,
     pub warning_codes: Vec<String>,
     pub stages: Vec<ClaimedStage>,
+    /// When the first fault began, by the guest's clock.
+    pub since: Option<Time>,
+    /// What a filter looks at, in lower case.
+    pub searched: Box<str>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +72,8 @@ impl Claim {
             serde_json::from_str::<HashMap<String, IgnoredAny>>(document)
                 .is_ok_and(|keys| keys.contains_key("machine"))
         };
-        if report.get("machine").is_some() && !has_own_keys() {
+        let may_be_wrapped = document.contains("serde_json") || document.contains("\\u");
+        if may_be_wrapped && report.get("machine").is_some() && !has_own_keys() {
             return Err(Malformed::Key("machine"));
         }
         if depth(&report) > DEEPEST { Err(Malformed::TooDeep) } else { Claim::of(&report) }
@@ -80,7 +89,7 @@ impl Claim {
         let tested = &report["pod_network"];
         let detail = if tested["result"] == "broken" { &tested["reason"] } else { &report["detail"] };
         let headline = list(&report["faults"]).next().map_or(detail, |fault| &fault["summary"]);
-        Ok(Claim {
+        let claim = Claim {
             machine: key("machine")?,
             run: key("run")?,
             sequence: report["sequence"].as_i64().filter(|it| *it >= 0).ok_or(Malformed::Sequence)?,
@@ -94,7 +103,28 @@ impl Claim {
             fault_codes: codes("faults"),
             warning_codes: codes("warnings"),
             stages: list(&report["stages"]).map(ClaimedStage::of).collect(),
-        })
+            since: report["faults"][0]["since"].as_str().and_then(Time::parse),
+            searched: Box::default(),
+        };
+        Ok(Claim { searched: claim.search_text(report).into(), ..claim })
+    }
+
+    fn search_text(&self, report: &Value) -> String {
+        let findings = list(&report["faults"]).chain(list(&report["warnings"]));
+        let lines = findings.flat_map(|it| [&it["summary"]].into_iter().chain(list(&it["evidence"])));
+        let evidence = Vec::from_iter(lines.filter_map(Value::as_str)).join(" ");
+        let evidence = clipped(&evidence.into(), LONGEST_EVIDENCE);
+        let own = [
+            &self.node,
+            &self.machine,
+            &self.state,
+            &self.stage,
+            &self.distribution,
+            &self.headline,
+            &evidence,
+        ];
+        let texts = own.into_iter().chain(&self.fault_codes).chain(&self.warning_codes);
+        Vec::from_iter(texts.map(String::as_str)).join(" ").to_lowercase()
     }
 
     /// The node's name, once it has one.
@@ -129,6 +159,10 @@ impl ClaimedStage {
 
 pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten().take(LONGEST_LIST)
+}
+
+pub fn repairs(report: &Value) -> impl Iterator<Item = &Value> {
+    report["repairs"].as_array().into_iter().flatten().take(MOST_REPAIRS)
 }
 
 pub fn code(fault: &Value) -> String {
@@ -182,6 +216,6 @@ mod tests {
         let report = json!({"machine": "m", "run": "r", "sequence": 1, "state": "failed", "node": long,
             "faults": vec![json!({"code": long, "summary": long}); 100],
             "stages": vec![json!({"name": long, "outcome": long, "seconds": -1}); 100]});
-        assert!(format!("{:?}", Claim::of(&report).unwrap()).len() < 5000);
+        assert!(format!("{:?}", Claim::of(&report).unwrap()).len() < 12_000);
     }
 }

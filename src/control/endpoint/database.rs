@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params};
 
+use super::capacity::{Capacity, PAGE};
 use super::claim::Claim;
-use super::fleet::{Machine, Time};
+use super::fleet::Machine;
+use super::time::Time;
 use crate::host::PRIVATE;
 
 const FORMAT: i64 = 1;
 const APPLICATION: i64 = i32::from_be_bytes(*b"join") as i64;
 /// A listing is read in pieces of about this size, so that it neither fills memory nor holds up reports.
 const PIECE_BYTES: usize = 128 << 10;
-pub const MOST_EXPIRED_AT_ONCE: usize = 200;
 
 const TABLES: &str = "
     CREATE TABLE machines (
@@ -55,7 +56,7 @@ pub struct Stored {
     pub document: String,
 }
 
-pub struct Database(pub(super) Connection);
+pub struct Database(pub(super) Connection, PathBuf);
 
 impl Database {
     /// Opens or makes the file, and returns the machines in it. A file that is refused is not changed.
@@ -82,25 +83,20 @@ impl Database {
             return Err(damaged(complaint));
         }
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-            PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8192;
-            PRAGMA journal_size_limit = 67108864;";
+            PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384;";
         connection.execute_batch(settings).map_err(explain)?;
         if is_new {
             let marks = format!("PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT};");
             connection.execute_batch(&format!("BEGIN; {TABLES} {marks} COMMIT;")).map_err(explain)?;
         }
-        let (database, mut machines, mut position) = (Database(connection), Vec::new(), 0);
+        let (database, mut machines, mut position) = (Database(connection, path.into()), Vec::new(), 0);
         loop {
             let piece = database.latest_of_all(position).map_err(explain)?;
             let Some(last) = piece.last() else { return Ok((database, machines)) };
             position = last.position;
             for stored in piece {
                 let claim = Claim::parse(&stored.document).map_err(|error| damaged(error.to_string()))?;
-                machines.push(Machine {
-                    claim: claim.into(),
-                    received: stored.received,
-                    heard: stored.heard,
-                });
+                machines.push(Machine::new(claim.into(), stored.received, stored.heard));
             }
         }
     }
@@ -150,25 +146,60 @@ impl Database {
     }
 
     /// Deletes some of the machines that were last heard before `cutoff`, and names them.
-    pub fn expire_machines(&mut self, cutoff: Time) -> rusqlite::Result<Vec<String>> {
+    pub fn expire_machines(&mut self, cutoff: Time, most: u64) -> rusqlite::Result<Vec<String>> {
         let sql = "DELETE FROM machines WHERE id IN (SELECT id FROM machines WHERE heard < ?1 LIMIT ?2)
             RETURNING machine";
         let transaction = self.0.transaction()?;
         let gone = (transaction.prepare(sql)?)
-            .query_map([cutoff.0, MOST_EXPIRED_AT_ONCE as i64], |row| row.get(0))?
+            .query_map([cutoff.0, most as i64], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
         transaction.commit().map(|()| gone)
     }
 
-    pub fn bytes_in_use(&self) -> rusqlite::Result<i64> {
+    pub fn bytes_in_use(&self) -> rusqlite::Result<u64> {
         let number = |sql| self.0.query_row(sql, [], |row| row.get::<_, i64>(0));
-        Ok((number("PRAGMA page_count")? - number("PRAGMA freelist_count")?) * number("PRAGMA page_size")?)
+        Ok(((number("PRAGMA page_count")? - number("PRAGMA freelist_count")?) * number("PRAGMA page_size")?)
+            .unsigned_abs())
+    }
+
+    fn file_size(&self, suffix: &str) -> u64 {
+        let mut path = self.1.clone().into_os_string();
+        path.push(suffix);
+        std::fs::metadata(path).map_or(0, |it| it.len())
+    }
+
+    /// `limit` in bytes, or less if the volume has less.
+    pub fn capacity(&self, limit: u64) -> Capacity {
+        let available = nix::sys::statvfs::statvfs(&self.1).ok().filter(|it| it.blocks() > 0);
+        let available = available.map(|it| it.blocks_available() * it.fragment_size());
+        Capacity::new(limit, ["", "-wal", "-shm"].map(|it| self.file_size(it)).iter().sum(), available)
+    }
+
+    pub fn size_log(&self, capacity: Capacity) -> rusqlite::Result<()> {
+        let (pages, bytes) = ((capacity.transaction() / PAGE).max(1), capacity.transaction() * 2);
+        self.0.execute_batch(&format!(
+            "PRAGMA wal_autocheckpoint = {pages}; PRAGMA journal_size_limit = {bytes}"
+        ))
+    }
+
+    /// A file never shrinks by itself, so after the limit has been lowered it is written anew.
+    pub fn shrink(&self, limit: Capacity) -> rusqlite::Result<()> {
+        if self.file_size("") + limit.log() <= limit.0 {
+            return Ok(());
+        }
+        let rewritten = self.0.execute_batch("PRAGMA temp_store = FILE; VACUUM");
+        self.0.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA wal_checkpoint(TRUNCATE)").and(rewritten)
+    }
+
+    /// A write that changes nothing.
+    pub fn probe(&self) -> rusqlite::Result<()> {
+        self.0.execute_batch(&format!("PRAGMA wal_checkpoint(RESTART); PRAGMA user_version = {FORMAT}"))
     }
 
     /// Deletes the oldest of the reports that arrived before `cutoff`, but no machine's latest.
-    pub fn expire_reports(&self, cutoff: Time) -> rusqlite::Result<usize> {
+    pub fn expire_reports(&self, cutoff: Time, most: u64) -> rusqlite::Result<usize> {
         let sql = "DELETE FROM reports WHERE id IN (SELECT id FROM reports
             WHERE received < ?1 AND id NOT IN (SELECT latest FROM machines) ORDER BY received LIMIT ?2)";
-        self.0.execute(sql, [cutoff.0, MOST_EXPIRED_AT_ONCE as i64])
+        self.0.execute(sql, [cutoff.0, most as i64])
     }
 }

@@ -6,8 +6,8 @@ use rusqlite::{OptionalExtension, Statement, Transaction};
 
 use super::claim::Claim;
 use super::database::Database;
-use super::fleet::Time;
 use super::runs::Runs;
+use super::time::Time;
 
 pub struct Report {
     pub claim: Arc<Claim>,
@@ -22,19 +22,31 @@ pub enum Receipt {
     Repeat,
     /// Not stored: it is of a new machine, and there are too many.
     NoRoom,
+    /// Not stored: the database failed.
+    Failed,
 }
 
-/// `room` is for how many more machines. Returns a receipt for each report, once all are durable.
+pub struct Terms<'a> {
+    pub now: Time,
+    /// The machines that make way.
+    pub displaced: &'a [String],
+    /// For how many new machines, once those have gone.
+    pub room: usize,
+    pub reports_per_machine: u32,
+}
+
+/// Returns a receipt for each report, once all are durable.
 pub fn write<'a>(
     database: &mut Database,
     reports: impl Iterator<Item = &'a Report>,
-    now: Time,
-    room: usize,
-    reports_per_machine: u32,
+    terms: &Terms<'_>,
 ) -> rusqlite::Result<Vec<Receipt>> {
     let transaction = database.0.transaction()?;
+    for machine in terms.displaced {
+        transaction.execute("DELETE FROM machines WHERE machine = ?1", [machine])?;
+    }
     let receipts = {
-        let mut intake = Intake::prepare(&transaction, now, room, reports_per_machine)?;
+        let mut intake = Intake::prepare(&transaction, terms)?;
         reports.map(|report| intake.take(report)).collect::<Result<_, _>>()?
     };
     transaction.commit().map(|()| receipts)
@@ -46,6 +58,7 @@ struct Intake<'a> {
     add_report: Statement<'a>,
     drop_if_other: Statement<'a>,
     update_machine: Statement<'a>,
+    count_history: Statement<'a>,
     trim_history: Statement<'a>,
     now: Time,
     room: usize,
@@ -55,9 +68,7 @@ struct Intake<'a> {
 impl<'a> Intake<'a> {
     fn prepare(
         transaction: &'a Transaction<'_>,
-        now: Time,
-        room: usize,
-        reports_per_machine: u32,
+        &Terms { now, room, reports_per_machine, .. }: &Terms<'_>,
     ) -> rusqlite::Result<Self> {
         Ok(Intake {
             find_machine: transaction.prepare("SELECT id, latest, runs FROM machines WHERE machine = ?1")?,
@@ -69,7 +80,8 @@ impl<'a> Intake<'a> {
             )?,
             update_machine: transaction
                 .prepare("UPDATE machines SET heard = ?2, latest = ?3, runs = ?4 WHERE id = ?1")?,
-            trim_history: transaction.prepare(
+            count_history: transaction.prepare("SELECT count(*) FROM reports WHERE machine = ?1")?,
+trim_history: transaction.prepare(
                 "DELETE FROM reports WHERE id IN
                 (SELECT id FROM reports WHERE machine = ?1 AND id != ?2 ORDER BY id DESC LIMIT -1 OFFSET ?3 - 1)",
             )?,
@@ -107,7 +119,9 @@ impl<'a> Intake<'a> {
             };
         let runs = serde_json::to_string(&runs).unwrap_or_default();
         self.update_machine.execute((machine, self.now.0, latest, runs))?;
-        self.trim_history.execute((machine, latest, self.reports_per_machine))?;
+        if self.count_history.query_row([machine], |row| row.get::<_, u32>(0))? > self.reports_per_machine {
+            self.trim_history.execute((machine, latest, self.reports_per_machine))?;
+        }
         Ok(receipt)
     }
 }

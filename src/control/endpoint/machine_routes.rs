@@ -18,10 +18,10 @@ use serde_json::{Value, json};
 use super::access::{Role, bearer};
 use super::claim::Claim;
 use super::connections::Peer;
-use super::fleet::Time;
 use super::intake::{Receipt, Report};
 use super::problem::Problem;
 use super::routes::{Endpoint, Shared, read_body};
+use super::time::Time;
 use crate::control::Refusal;
 use crate::control::inventory::Guest;
 use crate::control::membership::join::Refused;
@@ -111,7 +111,8 @@ async fn add_report(
     note_origin(&endpoint, &claim, address);
     Ok(match endpoint.store.add(Report { claim: claim.into(), document: document.to_owned() }).await? {
         Receipt::NoRoom => {
-            let reason = "the endpoint holds as many machines as --max-machines allows";
+            let reason =
+                "the endpoint has no room for another machine within --max-machines and --max-data-mib";
             ([(header::RETRY_AFTER, "60")], Problem::new(StatusCode::SERVICE_UNAVAILABLE, reason))
                 .into_response()
         }
@@ -178,6 +179,10 @@ async fn join(State(endpoint): Shared, guest: Guest, body: Body) -> Result<Json<
 /// Stores the status that the machine cannot send. A stranger's request never replaces a machine's own report.
 async fn record_refusal(endpoint: &Endpoint, guest: &Guest, refused: &Refused) {
     let (Some(name), Ok(uuid)) = (&refused.vm_name, guest.uuid()) else { return };
+    // Each other spelling of a UUID would be one more machine.
+    if uuid::Uuid::try_parse(&guest.machine).is_ok_and(|it| it.to_string() != guest.machine) {
+        return;
+    }
     let (now, summary) = (Time::now(), printable(&refused.reason, 600));
     let known = endpoint.store.fleet().status(&guest.machine, now);
     let is_own = known.as_ref().is_none_or(|it| it.claim.run == OWN_RUN);

@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Registry, TextEncoder, opts,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry, TextEncoder,
+    opts,
 };
 
 use super::claim::Claim;
-use super::fleet::{Fleet, STATES, Time};
 use super::intake::Receipt;
+use super::snapshot::Snapshot;
+use super::standing::STATES;
+use super::store::Store;
 use crate::control::membership::activity::Activity;
 use crate::faults::{Code, Stage};
 
 const BUCKETS: [f64; 11] = [0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0];
 /// In the order of [`Receipt`].
-const RESULTS: [&str; 4] = ["latest", "late", "repeat", "no_room"];
+const RESULTS: [&str; 5] = ["latest", "late", "repeat", "no_room", "failed"];
 /// How many words that this version does not know may become values of one label.
 const MOST_UNKNOWN_VALUES: usize = 16;
 
@@ -22,6 +25,7 @@ const MOST_UNKNOWN_VALUES: usize = 16;
 pub struct Metrics {
     reports: IntCounterVec,
     durations: HistogramVec,
+    pub displaced: IntCounter,
     unknown_values: BTreeMap<&'static str, BTreeSet<String>>,
 }
 
@@ -35,7 +39,9 @@ impl Metrics {
             "How long finished stages took, by the agents' clocks.",
         );
         let durations = HistogramVec::new(options.buckets(BUCKETS.into()), &["stage"])?;
-        Ok(Metrics { reports, durations, unknown_values: BTreeMap::new() })
+        let displaced =
+            IntCounter::new("machines_displaced_total", "Silent machines that were forgotten to make room.")?;
+        Ok(Metrics { reports, durations, displaced, unknown_values: BTreeMap::new() })
     }
 
     pub fn count(&self, receipt: Receipt) {
@@ -71,42 +77,81 @@ impl Metrics {
     }
 }
 
-pub fn render(fleet: &mut Fleet, activity: &Activity, now: Time) -> prometheus::Result<String> {
-    let (machines, room, metrics) = (fleet.statuses(now), fleet.room(), &mut fleet.metrics);
-    let registry = Registry::new_custom(Some("joinagent".to_owned()), None)?;
-    let gauge = |name: &str, help: &str, label: &str, zeros: &[&str]| {
-        let gauge = IntGaugeVec::new(opts!(name, help), &[label])?;
-        zeros.iter().for_each(|value| gauge.with_label_values(&[value]).set(0));
-        registry.register(Box::new(gauge.clone())).map(|()| gauge)
-    };
-    let codes: Vec<&str> = Code::ALL.iter().map(|code| code.name()).collect();
-    let states = gauge("machines", "Machines, by the state in their latest report.", "state", &STATES)?;
-    let silent =
-        gauge("machines_silent", "Those of the machines that have stopped reporting.", "state", &STATES)?;
-    let faults = gauge("faults", "Machines whose latest report has this fault.", "code", &codes)?;
-    let warnings = gauge("warnings", "Machines whose latest report has this warning.", "code", &[])?;
-    let results = ["ok", "broken", "unknown"];
-    let tested =
-        gauge("pod_network", "Machines, by the result of their pod network's test.", "result", &results)?;
-    for machine in &machines {
-        results
-            .iter()
-            .filter(|it| **it == machine.claim.pod_network)
-            .for_each(|it| tested.with_label_values(&[it]).inc());
-        let (claim, state) = (&machine.claim, [metrics.label_value("state", &machine.claim.state, &STATES)]);
-        states.with_label_values(&state).inc();
-        silent.with_label_values(&state).add(machine.is_silent.into());
-        for (gauge, claimed) in [(&faults, &claim.fault_codes), (&warnings, &claim.warning_codes)] {
-            let distinct =
-                BTreeSet::from_iter(claimed.iter().map(|it| metrics.label_value("code", it, &codes)));
-            distinct.iter().for_each(|code| gauge.with_label_values(&[code]).inc());
+/// By name, each with its label and its help. Only the first two and `faults_silent` count silent machines.
+const GAUGES: [(&str, &str, &str); 6] = [
+    ("machines", "state", "Machines, by the state in their latest report."),
+    ("machines_silent", "state", "Those of the machines that have stopped reporting."),
+    ("faults", "code", "Machines that still report, and have this fault."),
+    ("faults_silent", "code", "Machines that had this fault when they stopped reporting."),
+    ("warnings", "code", "Machines that still report, and have this warning."),
+    ("pod_network", "result", "Machines that still report, by the result of their pod network's test."),
+];
+
+/// By the gauge's name and the label's value.
+fn tally(snapshot: &Snapshot) -> BTreeMap<(&'static str, &str), i64> {
+    let mut counts = BTreeMap::new();
+    for machine in &snapshot.machines {
+        let claim = &machine.claim;
+        let [faults, warnings] = [&claim.fault_codes, &claim.warning_codes]
+            .map(|it| BTreeSet::from_iter(it.iter().map(String::as_str)));
+        let mut keys = vec![("machines", claim.state.as_str())];
+        if machine.is_silent {
+            keys.push(("machines_silent", &claim.state));
+            keys.extend(faults.into_iter().map(|it| ("faults_silent", it)));
+        } else {
+            keys.extend(
+                faults
+                    .into_iter()
+                    .map(|it| ("faults", it))
+                    .chain(warnings.into_iter().map(|it| ("warnings", it))),
+            );
+            keys.extend(
+                (!claim.pod_network.is_empty()).then_some(("pod_network", claim.pod_network.as_str())),
+            );
         }
+        keys.into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
     }
-    let free = IntGauge::new("machine_slots_free", "How many more machines --max-machines allows.")?;
-    free.set(room as i64);
-    registry.register(Box::new(free))?;
-    registry.register(Box::new(metrics.reports.clone()))?;
-    registry.register(Box::new(metrics.durations.clone()))?;
+    counts
+}
+
+pub fn render(snapshot: &Snapshot, store: &Store, activity: &Activity) -> prometheus::Result<String> {
+    let (counts, codes) = (tally(snapshot), Vec::from_iter(Code::ALL.iter().map(|code| code.name())));
+    let registry = Registry::new_custom(Some("joinagent".to_owned()), None)?;
+    for (name, label, help) in GAUGES {
+        let known: &[&str] = match label {
+            "state" => &STATES,
+            "code" => &codes,
+            _ => &["ok", "broken", "unknown"],
+        };
+        let gauge = IntGaugeVec::new(opts!(name, help), &[label])?;
+        known
+            .iter()
+            .filter(|_| !matches!(name, "warnings" | "faults_silent"))
+            .for_each(|it| gauge.with_label_values(&[it]).set(0));
+        for (&(_, word), &count) in counts.iter().filter(|((gauge, _), _)| *gauge == name) {
+            let value = store.fleet().metrics.label_value(label, word, known);
+            gauge.with_label_values(&[value]).add(count);
+        }
+        registry.register(Box::new(gauge))?;
+    }
+    for (name, help, value) in [
+        ("machine_slots_free", "How many more machines --max-machines allows.", snapshot.room as i64),
+        (
+            "refusing_reports",
+            "1 while the endpoint is full, or cannot store reports.",
+            snapshot.trouble.is_some().into(),
+        ),
+    ] {
+        let gauge = IntGauge::new(name, help)?;
+        gauge.set(value);
+        registry.register(Box::new(gauge))?;
+    }
+    {
+        let metrics = &store.fleet().metrics;
+        registry.register(Box::new(metrics.reports.clone()))?;
+        registry.register(Box::new(metrics.durations.clone()))?;
+        registry.register(Box::new(metrics.displaced.clone()))?;
+    }
     activity.register(&registry)?;
     TextEncoder::new().encode_to_string(&registry.gather())
 }

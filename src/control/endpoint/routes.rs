@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, Query, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get};
@@ -17,7 +17,8 @@ use super::access::{Access, Role};
 
 use super::connections::READ_TIMEOUT;
 use super::database::{Database, Stored};
-use super::fleet::Time;
+use super::snapshot::Snapshots;
+use super::time::Time;
 
 use super::problem::Problem;
 use super::store::{Store, StoreError};
@@ -26,6 +27,8 @@ use crate::control::membership::Membership;
 use crate::faults::printable;
 use crate::lifecycle::identity::SystemUuid;
 
+/// On the list of machines, while reports are refused.
+pub const TROUBLE: HeaderName = HeaderName::from_static("joinagent-trouble");
 const LARGEST_BODY: usize = 64 << 10;
 /// A body that is too large is still read this far: closing on unread bytes would lose the answer.
 const MOST_DISCARDED: usize = 16 << 20;
@@ -36,7 +39,25 @@ pub struct Endpoint {
     pub access: Access,
     pub store: Store,
     pub membership: Arc<Membership>,
-    pub is_tls: bool,
+    pub snapshots: Snapshots,
+    pub setup: page::Setup,
+}
+
+impl Endpoint {
+    /// Says whether the machine was known.
+    pub async fn forget(&self, machine: &str) -> Result<bool, Problem> {
+        if let Some(uuid) = SystemUuid::parse(machine) {
+            self.membership
+                .disown(uuid)
+                .await
+                .map_err(|it| Problem::new(StatusCode::SERVICE_UNAVAILABLE, it))?;
+        }
+        let was_known = self.store.forget(machine.to_owned()).await?;
+        if was_known {
+            tracing::info!("forgot the machine {}", printable(machine, 128));
+        }
+        Ok(was_known)
+    }
 }
 
 pub type Shared = State<Arc<Endpoint>>;
@@ -50,7 +71,8 @@ pub fn router(endpoint: Endpoint) -> Router {
         .route("/v1/machines/{machine}/reports", get(list_history))
         .route("/metrics", get(show_metrics));
     Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/livez", get(async || "ok\n"))
+        .route("/healthz", get(show_health))
         .merge(page::router())
         .merge(machine_routes::router(&endpoint))
         .merge(for_operators.route_layer(middleware::from_fn_with_state(Arc::clone(&endpoint), guard)))
@@ -113,22 +135,21 @@ async fn finish(response: Response) -> Response {
     response
 }
 
+/// Anybody may ask, so the cause is left to the other views.
+async fn show_health(State(endpoint): Shared) -> Result<&'static str, Problem> {
+    let fleet = endpoint.store.fleet();
+    if fleet.storage_error.is_some() || fleet.is_out_of_space {
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the endpoint cannot store reports"));
+    }
+    Ok("ok\n")
+}
+
 fn no_such_machine() -> Problem {
     Problem::new(StatusCode::NOT_FOUND, "no report of that machine is stored")
 }
 
 async fn forget(State(endpoint): Shared, Path(machine): Path<String>) -> Result<StatusCode, Problem> {
-    let shown = printable(&machine, 128);
-    if let Some(uuid) = SystemUuid::parse(&machine) {
-        endpoint
-            .membership
-            .disown(uuid)
-            .await
-            .map_err(|it| Problem::new(StatusCode::SERVICE_UNAVAILABLE, it))?;
-    }
-    endpoint.store.forget(machine).await?.then_some(()).ok_or_else(no_such_machine)?;
-    tracing::info!("forgot the machine {shown}");
-    Ok(StatusCode::NO_CONTENT)
+    endpoint.forget(&machine).await?.then_some(StatusCode::NO_CONTENT).ok_or_else(no_such_machine)
 }
 
 #[derive(Deserialize)]
@@ -138,7 +159,8 @@ struct Listing {
 }
 
 async fn list_machines(State(endpoint): Shared, Query(listing): Query<Listing>) -> Response {
-    json_array(endpoint.store.clone(), Database::latest_of_all, move |stored| {
+    let trouble = endpoint.store.fleet().trouble(Time::now()).and_then(|it| HeaderValue::try_from(it).ok());
+    let mut response = json_array(endpoint.store.clone(), Database::latest_of_all, move |stored| {
         let Some(fields) = stored.document.strip_suffix('}').filter(|_| listing.contact) else {
             return stored.document;
         };
@@ -149,7 +171,9 @@ async fn list_machines(State(endpoint): Shared, Query(listing): Query<Listing>) 
             json!({"heard": stored.heard.to_string(), "seconds_ago": seconds_ago, "silent": is_silent});
         // Last, so that readers take it over a field of that name in the report.
         format!("{fields},\"contact\":{contact}}}")
-    })
+    });
+    response.headers_mut().extend(trouble.map(|it| (TROUBLE, it)));
+    response
 }
 
 async fn list_history(State(endpoint): Shared, Path(machine): Path<String>) -> Result<Response, Problem> {
@@ -184,7 +208,11 @@ fn json_array(
 }
 
 async fn show_metrics(State(endpoint): Shared) -> Result<Response, Problem> {
-    let text = metrics::render(&mut endpoint.store.fleet(), &endpoint.membership.activity, Time::now());
+    let shared = Arc::clone(&endpoint);
+    let text = endpoint
+        .snapshots
+        .read(&endpoint.store, move |it| metrics::render(it, &shared.store, &shared.membership.activity))
+        .await?;
     let text = text.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }

@@ -6,23 +6,26 @@ use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::value_parser;
 use sd_notify::NotifyState;
 use serde_json::json;
-use tokio::net::TcpListener;
+
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::access::Access;
 use super::connections;
 use super::database::{Database, OpenError};
-use super::fleet::Fleet;
+use super::fleet::{Fleet, SETTLED_HEARTBEAT_FACTOR};
 
+use super::page::Setup;
 use super::routes::{self, Endpoint};
-use super::store::{Limits, Store};
+use super::store::Store;
+use super::time::Time;
 use super::tls::{Tls, TlsError};
 use super::tokens::{self, TokenError};
+use super::writer::Limits;
 use crate::control::membership::{self, Membership};
 use crate::host::PRIVATE;
 use crate::output::{Exit, Output};
@@ -56,13 +59,13 @@ pub struct ServeArguments {
     /// When an unheard machine counts as silent; ten times as long if it is ready or idle
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = span)]
     silent_after: Duration,
-    /// Reports of further machines are refused
+    /// Beyond this, the machine that has been silent longest makes way; if none is silent, new ones are refused
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
     max_machines: u32,
     /// Beyond this, a machine's oldest reports are dropped
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
     max_reports_per_machine: u32,
-    /// Beyond this, the oldest reports are dropped, but no machine's latest
+    /// The size of the database with its log. The oldest reports make way, and then silent machines
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
     max_data_mib: u32,
     /// Beyond this, the client with the most connections loses its oldest
@@ -146,11 +149,11 @@ async fn run(arguments: &ServeArguments, out: Output) -> Result<(), ServeError> 
             return Err(ServeError::Unprotected(listen));
         }
     }
-    let _lock = take_directory(data)?;
+    let lock = take_directory(data)?;
     let access = load_tokens(arguments)?;
     let membership = Arc::new(Membership::new(&arguments.membership, data)?);
     let (database, machines) = Database::open(&data.join("reports.db"))?;
-    let listener = TcpListener::bind(listen).await.map_err(|error| ServeError::Listen(listen, error))?;
+    let listener = connections::listen(listen).map_err(|error| ServeError::Listen(listen, error))?;
     let stop = stop_signal()?;
 
     let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
@@ -162,16 +165,32 @@ async fn run(arguments: &ServeArguments, out: Output) -> Result<(), ServeError> 
     });
     let _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("listening on {url}"))]);
 
-    let fleet = Fleet::new(machines, arguments.max_machines as usize, arguments.silent_after)
+    let mut fleet = Fleet::new(machines, arguments.max_machines as usize, arguments.silent_after)
         .map_err(io::Error::other)?;
-    let limits =
-        Limits { reports_per_machine: arguments.max_reports_per_machine, mib: arguments.max_data_mib };
+    fleet.excuse_outage(lock.metadata()?.modified()?.into(), Time::now());
+    let limits = Limits {
+        reports_per_machine: arguments.max_reports_per_machine,
+        bytes: u64::from(arguments.max_data_mib) << 20,
+    };
     let (store, thread) = Store::start(database, fleet, limits);
-    let endpoint =
-        Endpoint { access, store: store.clone(), membership: Arc::clone(&membership), is_tls: tls.is_some() };
+    let node_token_file =
+        std::path::absolute(token_file(arguments, &arguments.node_token_file, "node-token"))?;
+    let setup = Setup {
+        listen,
+        is_tls: tls.is_some(),
+        node_token_file,
+        has_groups: arguments.membership.groups.is_some(),
+    };
+    let endpoint = Endpoint {
+        access,
+        store: store.clone(),
+        membership: Arc::clone(&membership),
+        snapshots: Default::default(),
+        setup,
+    };
     let router = routes::router(endpoint);
     let background = async {
-        membership.run().await;
+        tokio::join!(membership.run(), store.keep_recovering(), keep_stamping(&lock, arguments.silent_after));
         std::future::pending().await
     };
     let outcome = tokio::select! {
@@ -201,13 +220,29 @@ fn take_directory(data: &Path) -> Result<File, ServeError> {
     }
 }
 
+/// The lock's time tells the next start when this process stopped listening. It waits until every machine has had
+/// its turn to report, so that a series of short runs counts as one outage.
+async fn keep_stamping(lock: &File, silent_after: Duration) {
+    tokio::time::sleep(silent_after.saturating_mul(SETTLED_HEARTBEAT_FACTOR)).await;
+    loop {
+        let _ = lock.set_modified(SystemTime::now());
+        tokio::time::sleep((silent_after / 4).min(Duration::from_secs(30))).await;
+    }
+}
+
+fn token_file(arguments: &ServeArguments, given: &Option<PathBuf>, name: &str) -> PathBuf {
+    given.clone().unwrap_or_else(|| arguments.data.join(name))
+}
+
 fn load_tokens(arguments: &ServeArguments) -> Result<Access, ServeError> {
-    let load = |given: &Option<PathBuf>, name| {
-        tokens::read_or_make(&given.clone().unwrap_or_else(|| arguments.data.join(name)))
-    };
-    let node = load(&arguments.node_token_file, "node-token")?;
-    let operator = load(&arguments.operator_token_file, "operator-token")?;
-    if node == operator { Err(ServeError::SameTokens) } else { Ok(Access::new(&node, &operator)?) }
+    let node = tokens::read_or_make(&token_file(arguments, &arguments.node_token_file, "node-token"))?;
+    let operator =
+        tokens::read_or_make(&token_file(arguments, &arguments.operator_token_file, "operator-token"))?;
+    if node == operator {
+        Err(ServeError::SameTokens)
+    } else {
+        Ok(Access::new(&node, &operator, &arguments.data)?)
+    }
 }
 
 fn stop_signal() -> io::Result<impl Future<Output = ()>> {

@@ -118,8 +118,8 @@ impl Poller {
         let (vm, uuid) = (self.inventory.locate(vms, guest)?, guest.uuid()?);
         self.inventory.check_origin(vms, vm, guest)?;
         if vm.uuid != Some(uuid) {
-            // An address alone may be a gateway's, or have changed hands since the reading.
-            deny_if!(vm.uuid.is_some() && guest.serial.is_none(), "{vm} is known under another UUID");
+            // A pod has its server's address, and could otherwise make that server look destroyed.
+            deny_if!(vm.uuid.is_some(), "{vm} is known under another UUID");
             deny_if!(vms.find(uuid).is_ok(), "{vm} asks under another VM's UUID");
             self.latest.send_modify(|round| {
                 if let Some(Round { outcome: Ok(vms), .. }) = round {

@@ -151,6 +151,16 @@ impl Membership {
             .inventory
             .locate(&vms, guest)
             .map_err(|it| refused(Refusal::Unproven, it.to_string(), None))?;
+        // Where the address is the proof, a VM that keeps asking in vain need not cost a request each time.
+        if !poller.inventory.knows_uuids()
+            && let Ok(vm) = poller.origin(&vms, guest)
+            && let Err(outside) = Joins::group_of(&joins.groups.groups(), &vm)
+        {
+            return Err(Refused {
+                is_proven: true,
+                ..refused(outside.clone(), outside.to_string(), Some(&vm))
+            });
+        }
         let proof = async {
             deny_if!(request.secret.len() < SHORTEST_SECRET, "the request has no secret");
             let (vm, proof) = (poller.origin(&vms, guest)?, digest(&request.secret));
@@ -165,7 +175,11 @@ impl Membership {
             let outside =
                 Joins::group_of(&joins.groups.groups(), claimed).err().map(|it| format!("{it}. Also, "));
             let answer = if matches!(cause, Refusal::Unavailable(_)) { silent() } else { Refusal::Unproven };
-            refused(answer, format!("{}{cause}", outside.unwrap_or_default()), Some(claimed))
+            refused(
+                answer,
+                format!("{}{cause}", outside.unwrap_or_default()),
+                Some(claimed).filter(|it| it.uuid == guest.uuid().ok()),
+            )
         })?;
         Ok((Arc::clone(&vms), proven))
     }

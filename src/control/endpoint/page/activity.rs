@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::super::fleet::{MachineStatus, roughly};
+use super::super::standing::MachineStatus;
+use super::super::time::roughly;
 use crate::control::membership::activity::{Entry, Recent};
 use crate::faults::Code;
 
@@ -14,7 +15,10 @@ const MOST_REFUSALS: usize = 10;
 const STILL_ASKING: Duration = Duration::from_secs(120);
 
 pub fn render(recent: &Recent, fleet: &[MachineStatus]) -> Markup {
-    let with_row = fleet.iter().filter(|it| it.claim.cause() == Some(Code::JoinRefused.name()));
+    let with_row = fleet
+        .iter()
+        .filter(|_| !recent.refusals.is_empty())
+        .filter(|it| it.claim.cause() == Some(Code::JoinRefused.name()));
     let with_row: HashSet<_> = with_row.map(|it| &it.claim.machine).collect();
     let others = recent
         .refusals

@@ -3,8 +3,10 @@
 mod activity;
 mod overview;
 mod panel;
+mod sign_in;
 mod timeline;
 mod view;
+mod welcome;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,14 +20,17 @@ use axum::routing::{get, post};
 use maud::{DOCTYPE, Markup, html};
 use url::form_urlencoded;
 
-use super::access::{COOKIE, Role, SESSION_LIFE};
-use super::fleet::Time;
+use super::access::Role;
+use super::history::History;
 use super::problem::Problem;
 use super::routes::{Endpoint, Shared, read_body};
+use super::store::{Store, StoreError};
 
 use crate::faults::is_hidden;
 use overview::Overview;
+use panel::Details;
 use view::View;
+pub use welcome::Setup;
 
 /// Every link on the page is relative, so that a proxy may serve it under any path.
 pub fn router() -> Router<Arc<Endpoint>> {
@@ -34,8 +39,12 @@ pub fn router() -> Router<Arc<Endpoint>> {
     };
     Router::new()
         .route("/", get(show_fleet))
-        .route("/sign-in", post(sign_in).get(async || Redirect::to("./")))
-        .route("/sign-out", post(sign_out))
+        .route(
+            "/sign-in",
+            post(sign_in::sign_in).get(async |RawQuery(query)| Redirect::to(&View::parse(query).link())),
+        )
+        .route("/sign-out", post(sign_in::sign_out))
+        .route("/forget", post(forget))
         .route("/fleet.css", asset("text/css; charset=utf-8", include_str!("fleet.css")))
         .route("/fleet.js", asset("text/javascript; charset=utf-8", include_str!("fleet.js")))
         .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
@@ -63,92 +72,83 @@ fn brand() -> Markup {
     html! { h1 { a href="./" { img src="icon.svg" alt=""; "joinagent " span { "fleet" } } } }
 }
 
+async fn details(store: &Store, machine: &str) -> Result<Option<Details>, StoreError> {
+    let wanted = machine.to_owned();
+    let latest = store.read(move |database| database.latest(&wanted)).await?;
+    let Some(report) = latest.and_then(|it| serde_json::from_str(&it).ok()) else { return Ok(None) };
+    let (mut history, mut after) = (History::default(), 0);
+    loop {
+        let wanted = machine.to_owned();
+        let piece = store.read(move |database| database.history(&wanted, after)).await?;
+        let Some(last) = piece.last() else { return Ok(Some(Details { report, events: history.events() })) };
+        after = last.position;
+        piece.iter().flat_map(|it| serde_json::from_str(&it.document)).for_each(|it| history.add(&it));
+    }
+}
+
 async fn show_fleet(
     State(endpoint): Shared,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    let view = View::parse(query);
     match endpoint.access.admit(Role::Operator, &Method::GET, &headers) {
-        Err(Problem(StatusCode::UNAUTHORIZED, _)) => return Ok(sign_in_form(StatusCode::UNAUTHORIZED, "")),
+        Err(Problem(StatusCode::UNAUTHORIZED, _)) => return Ok(sign_in::ask(&endpoint, &headers, &view)),
         admitted => admitted?,
     }
-    let (view, mut reports) = (View::parse(&query.unwrap_or_default()), HashMap::new());
-    for machine in &view.open {
-        let wanted = machine.clone();
-        let document = endpoint.store.read(move |database| database.latest(&wanted)).await?;
-        reports
-            .extend(document.and_then(|it| serde_json::from_str(&it).ok()).map(|it| (machine.clone(), it)));
+    let mut opened = HashMap::new();
+    for open in &view.open {
+        opened.extend(details(&endpoint.store, &open.machine).await?.map(|it| (open.machine.clone(), it)));
     }
-    let fleet = endpoint.store.fleet().statuses(Time::now());
     let overview = Overview {
         view,
-        fleet,
-        reports,
-        is_full: endpoint.store.fleet().room() == 0,
+        details: opened,
         recent: endpoint.membership.activity.recent(),
+        welcome: endpoint.setup.welcome(&headers),
+        form_token: endpoint.access.sessions.form_token(&headers),
     };
-    let body = html! {
-        header {
-            (brand())
-            form role="search" action="./" {
-                input #filter type="search" name="q" value=(overview.view.words) autocomplete="off"
-                    placeholder="Filter by name, fault, stage or text" aria-label="Filter";
+    let page = endpoint.snapshots.read(&endpoint.store, move |fleet| {
+        let body = html! {
+            header {
+                (brand())
+                form role="search" action="./" {
+                    input #filter type="search" name="q" value=(overview.view.words) autocomplete="off"
+                        placeholder="Filter by name, fault, stage or evidence" aria-label="Filter";
+                }
+                span #live role="status" {}
+                @if overview.form_token.is_some() {
+                    form #sign-out method="post" action="sign-out" { button { "Sign out" } }
+                }
             }
-            span #live role="status" {}
-            @if endpoint.access.is_signed_in(&headers) {
-                form method="post" action="sign-out" { button #sign-out { "Sign out" } }
-            }
-        }
-        main { (overview.render()) }
-        script type="module" src="fleet.js" {}
-    };
-    Ok(document(&overview.title(), body).into_response())
+            p.notice.alarm #complaint role="alert" hidden {}
+            main #fleet { (overview.render(fleet)) }
+            script type="module" src="fleet.js" {}
+        };
+        document(&Overview::title(fleet), body)
+    });
+    Ok(page.await?.into_response())
 }
 
-fn sign_in_form(status: StatusCode, complaint: &str) -> Response {
-    let form = html! {
-        form.sign-in method="post" action="sign-in" {
-            (brand())
-            label for="token" { "Operator token" }
-            input #token name="token" type="password" autocomplete="current-password" required autofocus;
-            @if !complaint.is_empty() { p role="alert" { (complaint) } }
-            button { "Sign in" }
-            p {
-                "It is in the file " code { "operator-token" } " of the endpoint's data directory, unless "
-                code { "--operator-token-file" } " names another."
-            }
-        }
-    };
-    (status, [(header::WWW_AUTHENTICATE, "Bearer")], document("Sign in", form)).into_response()
+fn field(form: &[u8], name: &str) -> String {
+    form_urlencoded::parse(form).find(|it| it.0 == name).map(|it| it.1.into_owned()).unwrap_or_default()
 }
 
-async fn sign_in(State(endpoint): Shared, headers: HeaderMap, body: Body) -> Result<Response, Problem> {
-    let form = read_body(body).await?;
-    let token = form_urlencoded::parse(&form).find(|(name, _)| name == "token");
-    Ok(match token.and_then(|(_, token)| endpoint.access.role_of(&token)) {
-        Some(Role::Operator) => {
-            let id = endpoint
-                .access
-                .sign_in()
-                .map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
-            tracing::info!("a browser has signed in");
-            home_with_cookie(&endpoint, &headers, &id, SESSION_LIFE.as_secs())
-        }
-        Some(Role::Node) => {
-            sign_in_form(StatusCode::FORBIDDEN, "That is the node token, which cannot read the fleet.")
-        }
-        None => sign_in_form(StatusCode::UNAUTHORIZED, "That is not the operator token."),
-    })
-}
-
-async fn sign_out(State(endpoint): Shared, headers: HeaderMap) -> Response {
-    endpoint.access.sign_out(&headers);
-    home_with_cookie(&endpoint, &headers, "", 0)
-}
-
-fn home_with_cookie(endpoint: &Endpoint, headers: &HeaderMap, value: &str, seconds: u64) -> Response {
-    let is_tls = endpoint.is_tls || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-    let secure = if is_tls { "; Secure" } else { "" };
-    let cookie = format!("{COOKIE}={value}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}");
-    ([(header::SET_COOKIE, cookie)], Redirect::to("./")).into_response()
+async fn forget(
+    State(endpoint): Shared,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let (form, mut view) = (read_body(body).await?, View::parse(query));
+    if !endpoint.access.sessions.is_form_token(&headers, &field(&form, "form-token")) {
+        return Ok(sign_in::form(
+            StatusCode::FORBIDDEN,
+            &view,
+            "Nothing was forgotten: that form is not of this sign-in.",
+        ));
+    }
+    let machine = field(&form, "machine");
+    endpoint.forget(&machine).await?;
+    view.open.retain(|it| it.machine != machine);
+    Ok(Redirect::to(&view.link()).into_response())
 }

@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::super::claim::ClaimedStage;
-use super::super::fleet::{MachineStatus, roughly};
+use super::super::standing::MachineStatus;
+use super::super::time::roughly;
 
 /// In per cent of the strip, so that the shortest stage can still be seen and pointed at.
 const NARROWEST: f64 = 3.2;
