@@ -122,7 +122,7 @@ fn read_drive(raw: &Raw) {
 
 fn logs(data: &[u8]) {
     let mut codes = BTreeSet::new();
-    for fault in logs::explain(data).unwrap_or_default() {
+    for fault in logs::explain(data).map(|it| it.faults).unwrap_or_default() {
         assert!(codes.insert(fault.code), "{} is named twice", fault.code);
         fault_block(&safe_fault(&fault), false, Palette { colour: false }).split('\n').for_each(assert_plain);
     }

@@ -135,7 +135,7 @@ fn check_refuses_what_cannot_join_and_the_daemons_reader_still_takes_it() {
         ("cluster: {distribution: kubeadm, ca_hashes: []}", "cluster.ca_hashes - kubeadm needs it"),
         ("cluster:\n  token: nope", "b:2: cluster.token - is not of kubeadm's form"),
         ("cluster: {distribution: k3s, ca_hashes: [], token: 'K10ab::node:x'}", "the CA hash in the token"),
-        ("node: {labels: {node-role.kubernetes.io/worker: ''}}", "may not give itself this label"),
+        ("node: {labels: {node-role.kubernetes.io/worker: ''}}", "list it under `roles`"),
         ("node:\n  kubelet:\n    maxpods: 150", "b:3: node.kubelet.maxpods - "),
         ("node: {kubelet: {kubeReserved: {memory: 1GB}}}", "expected a quantity"),
         ("cluster: {extra_config: {nodeRegistration: {criSockett: a}}}", "the nearest is `criSocket`"),

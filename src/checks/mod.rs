@@ -87,6 +87,7 @@ pub const ALL: &[Entry] = entries! {
     "nm-cloud-setup", Host, Setup, host::cloud_setup::observe;
     "swap", Host, Guarded, host::swap::observe, host::swap::inputs;
     "modules", Host, Host, host::modules::observe;
+    "inotify", Host, Host, host::inotify::observe;
     "sysctls", Host, Host, host::sysctls::routing, host::sysctls::routing_inputs;
     "kubelet sysctls", Host, Host, host::sysctls::protected, host::sysctls::protected_inputs;
     "path MTU", Server, Setup, network::path_mtu::observe;

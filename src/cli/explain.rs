@@ -26,18 +26,22 @@ pub fn run(arguments: &Arguments, out: Output) -> Exit {
         }
         None => Box::new(io::stdin()),
     };
-    let faults: Vec<Fault> = match logs::explain(reader) {
-        Ok(faults) => faults.iter().map(safe_fault).collect(),
+    let (faults, errors): (Vec<Fault>, _) = match logs::explain(reader) {
+        Ok(it) => (it.faults.iter().map(safe_fault).collect(), it.errors),
         Err(error) => return out.error(Exit::WrongCall, format!("{name}: {error}")),
     };
     if out.is_json {
-        out.json(&serde_json::json!({"faults": faults}));
+        out.json(&serde_json::json!({"faults": faults, "errors": errors}));
     } else if faults.is_empty() {
         out.print("no known fault shows in this log\n");
     } else {
         out.print(
             &faults.iter().map(|fault| fault_block(fault, false, out.palette)).collect::<Vec<_>>().join("\n"),
         );
+    }
+    if !errors.is_empty() {
+        out.aside("\nIts commonest errors, which may be harmless:");
+        errors.iter().for_each(|it| out.aside(&format!("{:>6} x  {}", it.count, it.message)));
     }
     if faults.is_empty() { Exit::Success } else { Exit::Failed }
 }

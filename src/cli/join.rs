@@ -101,7 +101,7 @@ impl Arguments {
     }
 
     /// The arguments as a layer of the configuration, with any line expanded.
-    fn layer(&self) -> Result<Option<Value>, ConfigError> {
+    fn layer(&self, out: Output) -> Result<Option<Value>, ConfigError> {
         let token_file =
             self.token_file.as_ref().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
         let cluster = json!({
@@ -112,8 +112,9 @@ impl Arguments {
             name: "the arguments".to_owned(),
             text: json!({"cluster": cluster, "node": {"name": self.name}}).to_string(),
         };
-        let tree =
-            config::merge(&[layer]).map_err(|error| ConfigError { file: None, line: None, ..error })?.tree;
+        let config::Merged { tree, settings, .. } =
+            config::merge(&[layer]).map_err(|error| ConfigError { file: None, line: None, ..error })?;
+        settings.ignored().iter().for_each(|it| out.aside(&crate::faults::printable(it, 1000)));
         Ok(Some(tree).filter(|tree| *tree != json!({"cluster": {}, "node": {}})))
     }
 }
@@ -125,7 +126,7 @@ pub async fn run(arguments: &Arguments, host: &Host, mut out: Output) -> Exit {
     };
     out.is_json |= reordered.as_ref().is_some_and(|(_, json)| *json);
     let arguments = reordered.as_ref().map_or(arguments, |(arguments, _)| arguments);
-    let layer = match arguments.layer() {
+    let layer = match arguments.layer(out) {
         Ok(layer) => layer.map(|tree| tree.to_string()),
         Err(error) => return out.verdict(Exit::WrongCall, format!("cannot join: {error}")),
     };

@@ -116,7 +116,7 @@ pub fn overlay(base: &mut Value, over: &Value) {
 
 /// `from_control: false` names no source.
 fn gives(section: &Value, key: &str) -> bool {
-    section.get(key).is_some_and(|it| *it != false)
+    section.get(key).is_some_and(|it| key != "from_control" || it != "false")
 }
 
 fn displace(base: Option<&mut Value>, over: &Value, rivals: &[&str]) {
@@ -140,7 +140,7 @@ fn read_layer(layer: &Layer) -> Result<Value, ConfigError> {
 
     tree.pointer_mut("/cluster/from_control")
         .into_iter()
-        .for_each(|it| *it = settings.cluster.from_control.0.into());
+        .for_each(|it| *it = settings.cluster.from_control.0.to_string().into());
     // A key with no value sets nothing, but must still be a known one.
     for (parent, key) in empty_keys.into_iter().take(MOST_EMPTY_KEYS) {
         let mut trial = tree.clone();
@@ -151,10 +151,13 @@ fn read_layer(layer: &Layer) -> Result<Value, ConfigError> {
     }
     if let Some(line) = &settings.cluster.join_command {
         let refuse = |cause: &str| at(["cluster", "join_command"], cause);
-        if TOKEN_SOURCES.iter().chain(&["server", "ca_hashes"]).any(|key| gives(&tree["cluster"], key)) {
+        let mut expanded = join_command::expand(line).map_err(|error| refuse(&error.to_string()))?;
+        let is_given_twice = |keys: &&[&str]| {
+            [&tree, &expanded].iter().all(|it| keys.iter().any(|key| gives(&it["cluster"], key)))
+        };
+        if [&TOKEN_SOURCES[..], &["server", "ca_hashes"]].iter().any(is_given_twice) {
             return Err(refuse("stands in place of server, token and ca_hashes; give one or the other"));
         }
-        let mut expanded = join_command::expand(line).map_err(|error| refuse(&error.to_string()))?;
         let pasted = typed(&expanded).map_err(|error| refuse(&ConfigError::mismatch_in("", &error).cause))?;
         if settings.cluster.distribution.is_some_and(|named| Some(named) != pasted.cluster.distribution) {
             return Err(refuse("is for another distribution than cluster.distribution"));

@@ -126,7 +126,23 @@ pub fn common(settings: &Settings) -> Vec<Lint> {
         Lint::refusal(&["node", "labels", &key.0], cause).refusing_if(!is_dropped).before_join()
     });
     let values = node.kubelet.iter().flat_map(|(field, value)| kubelet_value(field, value));
-    reserved.chain(unknown_kubelet_fields(&node.kubelet)).chain(values).collect()
+    let ignored = settings
+        .ignored()
+        .map(|it| Lint::refusal(&["cluster", "join_command"], it).refusing_if(false).before_join());
+    reserved.chain(unknown_kubelet_fields(&node.kubelet)).chain(values).chain(ignored).collect()
+}
+
+impl Settings {
+    /// What to tell of the parts of a pasted line that have no effect.
+    pub fn ignored(&self) -> Option<String> {
+        let parts = Vec::from_iter(self.cluster.ignored.iter().map(String::as_str)).join(", ");
+        let advice = if self.install.version.is_some() {
+            "; install.version and install.url say what is installed, and from where"
+        } else {
+            ""
+        };
+        (!parts.is_empty()).then(|| format!("these parts of the line have no effect: {parts}{advice}"))
+    }
 }
 
 #[cfg(test)]

@@ -55,6 +55,13 @@ pub(super) fn contradiction(settings: &Settings) -> Option<(Vec<String>, &'stati
         );
     }
     if cluster.from_control.0 {
+        let cause = "cannot go with cluster.from_control, under which a Node has its VM's name";
+        if cluster.extra_config.get("with-node-id").is_some_and(|it| it != false && it != "false") {
+            return at(&["cluster", "extra_config", "with-node-id"], cause);
+        }
+        if node.on_name_conflict == super::OnNameConflict::Rename {
+            return at(&["node", "on_name_conflict"], cause);
+        }
         let url = settings.control.url.as_ref();
         if url.is_none() {
             return at(&["cluster", "from_control"], "needs control.url");
@@ -189,6 +196,7 @@ pub fn in_force(
             copy_keys(&mut tree, edited, &LIVE_KEYS);
             copy_keys(&mut tree, edited, with_hooks.then_some("hooks").as_slice());
             copy_keys_of("cluster", &mut tree, edited, &TOKEN_SOURCES);
+            copy_keys_of("cluster", &mut tree, edited, &["ignored"]);
             copy_keys_of("network", &mut tree, edited, &network);
             for (name, registry) in
                 tree.get_mut("registries").and_then(Value::as_object_mut).into_iter().flatten()

@@ -76,11 +76,14 @@ section! {
         /// A shell command that prints the token. It runs at each attempt.
         token_command: Option<String>,
         /// Asks the endpoint in control.url for the name, the group's settings and a token.
+        #[serde(skip_serializing_if = "Flag::is_off")]
         from_control: Flag,
         /// kubeadm's pins of the CA's public key.
         ca_hashes: List<Sha256>,
         /// The join line that the cluster printed, in place of the keys above. It is parsed, never run.
         join_command: Option<String>,
+        /// What that line asks for, and joinagent does not do. It is filled in when the line is read, and has no effect.
+        ignored: List<String>,
         /// Goes into the agent's config.yaml, or into kubeadm's JoinConfiguration.
         extra_config: Map<String, Value>,
     }

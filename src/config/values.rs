@@ -102,6 +102,12 @@ impl Distribution {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Flag(pub bool);
 
+impl Flag {
+    pub fn is_off(&self) -> bool {
+        !self.0
+    }
+}
+
 impl FromStr for Flag {
     type Err = Invalid;
 

@@ -181,6 +181,17 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_units_death_is_named_by_what_systemd_says_of_it() {
+        for (result, code) in [("oom-kill", Code::OutOfMemory), ("core-dump", Code::ServiceCrashing)] {
+            let scratch = Scratch::new();
+            scratch
+                .program("journalctl", &format!("echo \"kubelet.service: Failed with result '{result}'.\""));
+            let facts = scratch.facts(Distribution::Kubeadm, "");
+            assert_eq!(unit_trouble(&facts, "kubelet.service", SystemTime::now()).await[0].code, code);
+        }
+    }
+
+    #[tokio::test]
     async fn rke2s_kubelet_is_diagnosed_by_the_last_words_in_its_own_log() {
         let scratch = Scratch::new();
         scratch.program("journalctl", r#"echo 'level=error msg="Kubelet exited: exit status 1"'"#);

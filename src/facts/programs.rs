@@ -21,16 +21,19 @@ impl Facts {
             .find_map(|name| programs::find(&self.host.files, name))
     }
 
-    /// A program's stdout, which stays valid while the program is unchanged.
-    pub async fn output_of(&self, name: &str, arguments: &[&str]) -> Result<String, HostError> {
+    /// A program's stdout, which stays valid while the program and `input` are unchanged.
+    async fn stdout_of(&self, name: &str, arguments: &[&str], input: &str) -> Result<String, HostError> {
         let ask = async |path: &str| Program::new(&self.host.files, path, arguments)?.stdout().await;
-        self.answer_of(name, &arguments.join(" "), "", ask).await
+        self.answer_of(name, &arguments.join(" "), input, ask).await
     }
 
-    /// The same, valid only for this pass.
+    pub async fn output_of(&self, name: &str, arguments: &[&str]) -> Result<String, HostError> {
+        self.stdout_of(name, arguments, "").await
+    }
+
+    /// Valid only for this pass.
     pub async fn current_output_of(&self, name: &str, arguments: &[&str]) -> Result<String, HostError> {
-        let ask = async |path: &str| Program::new(&self.host.files, path, arguments)?.stdout().await;
-        self.answer_of(name, &arguments.join(" "), &format!("{:?}", self.began), ask).await
+        self.stdout_of(name, arguments, &format!("{:?}", self.began)).await
     }
 
     /// The latest answer to each question is kept, while the program and `input` are unchanged.

@@ -141,6 +141,13 @@ catalogue! {
         repair: Default("Sets the values, and keeps them in /etc/sysctl.d."),
         "A kernel setting that Kubernetes needs is off",
         "Set it, and keep it in /etc/sysctl.d" => "sysctl -w net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1";
+    InotifyExhausted = "inotify-exhausted", Host, retryable: false,
+        repair: Default("Raises the limit that root's processes have nearly used up, and keeps it in /etc/sysctl.d."),
+        "The kernel allows no more inotify instances or watches",
+        "Raise the limits, and keep them in /etc/sysctl.d" => "sysctl -w fs.inotify.max_user_instances=8192 fs.inotify.max_user_watches=1048576";
+    OutOfMemory = "out-of-memory", Host, retryable: true, repair: None,
+        "The machine, or one of the node's services, has run out of memory",
+        "Give the VM more memory, or keep some from pods with systemReserved in node.kubelet. See what was killed with: `journalctl -k --grep oom-kill`";
     CgroupControllerMissing = "cgroup-controller-missing", Host, retryable: false, repair: None,
         "A cgroup controller that the kubelet needs is disabled",
         "Add cgroup_enable=memory cgroup_memory=1 to the kernel's arguments, remove any cgroup_disable, and reboot. Check with: `cat /sys/fs/cgroup/cgroup.controllers`";
@@ -274,6 +281,9 @@ catalogue! {
     KubeletDown = "kubelet-down", Ready, retryable: false, repair: None,
         "The unit that runs the kubelet is stopped, or keeps exiting",
         "joinagent does not start it on a joined node. See why with `journalctl -b -u kubelet`, and start it" => "systemctl start kubelet";
+    ServiceCrashing = "service-crashing", Join, retryable: true, repair: None,
+        "The kubelet, the runtime or the k3s or RKE2 agent dies of a signal or a panic",
+        "Install the latest patch release of that program, and check that its file and the VM's memory are sound. See the trace with: `journalctl -b -u kubelet -u containerd -u k3s-agent -u rke2-agent`";
     Unknown = "unknown", Join, retryable: true, repair: None,
         "Something failed in a way that has no code of its own",
         "Read the evidence and the log: `journalctl -b -u joinagent`";

@@ -1,4 +1,4 @@
-//! Generates `docs/faults.md` from the catalogue and the tests. `UPDATE_DOCS=1 cargo test` rewrites it.
+//! Generates `docs/reference/faults.md` from the catalogue and the tests. `UPDATE_DOCS=1 cargo test` rewrites it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ Generated from `src/faults/catalogue.rs` by `UPDATE_DOCS=1 cargo test`. `joinage
 The remedy here is the general one; the status has one with your names and addresses in it. Where a probe is only
 suggestive, the code appears as a warning and the join is tried. [Repairs](repairs.md) has the rules that they obey.
 
-\"In a VM\" names the [lab scenarios](lab.md) that cause the fault for real and see the agent name or repair it. \"On files or
+\"In a VM\" names the [lab scenarios](../design/lab.md) that cause the fault for real and see the agent name or repair it. \"On files or
 sockets\" names the modules whose tests, in `cargo test`, cause it on a scratch root or against a server on loopback.
 
 A remedy's `commands` in the status are lines that cure the fault as they stand; a line that only looks, or has a blank to
@@ -117,13 +117,13 @@ fn the_manual_is_up_to_date() {
             Code::ALL.iter().filter(|code| code.entry().stage == stage).map(|code| section(*code)).collect();
         manual.extend((!sections.is_empty()).then(|| format!("\n## The {stage} stage\n{sections}")));
     }
-    let path = repository().join("docs/faults.md");
+    let path = repository().join("docs/reference/faults.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &manual).unwrap();
     }
     assert!(
         fs::read_to_string(path).unwrap() == manual,
-        "docs/faults.md is out of date; run: UPDATE_DOCS=1 cargo test"
+        "docs/reference/faults.md is out of date; run: UPDATE_DOCS=1 cargo test"
     );
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::logs;
+use super::{Code, logs};
 
 pub const MASK: &str = "********";
 /// Masking shorter values would blank out ordinary words.
@@ -22,7 +22,7 @@ pub struct Secret(SecretString);
 impl Secret {
     pub fn new(value: &str) -> Self {
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        if value.len() >= SHORTEST_MASKED {
+        if value.len() >= SHORTEST_MASKED && !is_ordinary_word(value) {
             // Oldest use first, so that a token command's stream of tokens displaces only itself.
             known.retain(|other| other.expose_secret() != value);
             if known.len() == MOST_REMEMBERED {
@@ -36,6 +36,17 @@ impl Secret {
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }
+}
+
+/// To mask a token such as `cluster` wherever it stands would garble every message, and so give it away.
+fn is_ordinary_word(value: &str) -> bool {
+    let texts = Code::ALL.iter().flat_map(|code| {
+        [code.entry().title, code.entry().remedy].into_iter().chain(code.entry().commands.iter().copied())
+    });
+    value.chars().all(|c| c.is_ascii_alphabetic())
+        && texts
+            .flat_map(|it| it.split(|c: char| !c.is_ascii_alphabetic()))
+            .any(|word| word.eq_ignore_ascii_case(value))
 }
 
 impl PartialEq for Secret {
@@ -183,5 +194,12 @@ mod tests {
     #[test]
     fn control_characters_cannot_reach_a_terminal() {
         assert_eq!(printable("a\x1b[2Jb\nc", 80), "a [2Jb c");
+    }
+
+    #[test]
+    fn a_secret_that_is_an_ordinary_word_is_masked_only_where_it_is_named() {
+        let _known = ["cluster", "secret", "password"].map(Secret::new);
+        let text = "the cluster holds another password, in a secret";
+        assert_eq!([redact(text), redact("token=cluster")], [text, "token=***"]);
     }
 }

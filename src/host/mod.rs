@@ -7,6 +7,7 @@ pub mod download;
 pub mod fake;
 mod file_view;
 mod files;
+pub mod inotify;
 pub mod journal;
 pub mod kernel;
 pub mod lock;

@@ -27,6 +27,8 @@ pub struct Unit {
     pub file_state: String,
     pub has_job: bool,
     pub can_reload: bool,
+    /// Its files have changed since systemd read them.
+    pub needs_daemon_reload: bool,
     pub restarts: u32,
     /// When its latest start began, also if it has died since.
     pub started: Option<SystemTime>,
@@ -183,6 +185,7 @@ struct UnitProperties {
     sub_state: String,
     unit_file_state: String,
     can_reload: bool,
+    need_daemon_reload: bool,
     inactive_exit_timestamp: u64,
     job: (u32, OwnedObjectPath),
 }
@@ -293,6 +296,7 @@ impl Systemd for Bus {
                 sub: all.sub_state,
                 file_state: all.unit_file_state,
                 can_reload: all.can_reload,
+                needs_daemon_reload: all.need_daemon_reload,
                 started: time(all.inactive_exit_timestamp),
                 has_job: all.job.0 != 0,
                 ..Unit::default()

@@ -7,6 +7,7 @@ pub mod cpu;
 pub mod disk;
 pub mod execution;
 pub mod first_boot;
+pub mod inotify;
 pub mod modules;
 pub mod ports;
 pub mod swap;

@@ -1,10 +1,10 @@
 use serde_json::{Value, json};
 
 use super::shell::{self, Argument, Command};
-use super::{JoinCommandError, append};
+use super::{JoinCommandError, append, ignore};
 
-const SWITCHES: [&str; 3] =
-    ["control-plane", "experimental-control-plane", "discovery-token-unsafe-skip-ca-verification"];
+const SWITCHES: [&str; 4] =
+    ["dry-run", "control-plane", "experimental-control-plane", "discovery-token-unsafe-skip-ca-verification"];
 
 pub fn expand(command: &Command) -> Result<Value, JoinCommandError> {
     let words = match command.arguments.split_first() {
@@ -41,7 +41,7 @@ pub fn expand(command: &Command) -> Result<Value, JoinCommandError> {
             "control-plane" | "experimental-control-plane" | "certificate-key" => {
                 return Err(JoinCommandError::ServerLine("--control-plane"));
             }
-            "v" => {}
+            "v" => ignore(&mut tree, "--v"),
             _ => return Err(JoinCommandError::Unsupported(format!("--{name}"))),
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::shell::{self, Argument, Command};
-use super::{JoinCommandError, append};
+use super::{JoinCommandError, append, ignore};
 use crate::config::Distribution;
 
 const SWITCHES: [&str; 12] = [
@@ -23,11 +23,19 @@ const SWITCHES: [&str; 12] = [
 const SERVER_FLAGS: [&str; 6] =
     ["cluster-init", "datastore-endpoint", "tls-san", "disable", "cluster-cidr", "write-kubeconfig-mode"];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Installer {
+    Piped,
+    /// A copy on the machine, as in an air gap.
+    Local,
+}
+
 pub fn expand(
     distribution: Distribution,
     command: &Command,
-    is_installer: bool,
+    installer: Option<Installer>,
 ) -> Result<Value, JoinCommandError> {
+    let (is_installer, mut installs) = (installer.is_some(), true);
     let prefix = distribution.to_string().to_ascii_uppercase();
     let mut tree = json!({"cluster": {"distribution": distribution}});
     let mut words = Vec::new();
@@ -37,14 +45,25 @@ pub fn expand(
             (Some("EXEC" | "TYPE"), _) => {
                 words.extend(shlex::split(value).ok_or(JoinCommandError::UnclosedQuote)?)
             }
-            (Some("VERSION"), _) => tree["install"]["version"] = value.as_str().into(),
+            (Some("VERSION"), _) => {
+                tree["install"]["version"] = value.replace("%2B", "+").replace("%2b", "+").into()
+            }
             (Some("BIN_DIR"), _) => tree["install"]["bin_dir"] = value.as_str().into(),
             (Some("ARTIFACT_URL"), _) => tree["install"]["url"] = value.as_str().into(),
+            (Some("SKIP_DOWNLOAD"), _) if installer == Some(Installer::Local) && value != "false" => {
+                installs = false
+            }
             // The server's version stands in for a channel, which could run ahead of the cluster.
+            (Some("CHANNEL" | "METHOD" | "ARTIFACT_PATH" | "SELINUX_WARN"), _) => {
+                ignore(&mut tree, &format!("{name}={value}"))
+            }
             (Some(key), _)
-                if key.starts_with("SKIP_") || matches!(key, "CHANNEL" | "SELINUX_WARN" | "METHOD") => {}
+                if key.starts_with("SKIP_") || matches!(key, "CHANNEL_URL" | "SYMLINK" | "FORCE_RESTART") =>
+            {
+                ignore(&mut tree, name)
+            }
+            (None, Some("KUBECONFIG_MODE")) => ignore(&mut tree, name),
             (None, Some("URL")) => apply(&mut tree, "server", value)?,
-            (None, Some("KUBECONFIG_MODE")) => {}
             (
                 None,
                 Some(key @ ("TOKEN" | "TOKEN_FILE" | "NODE_NAME" | "RESOLV_CONF" | "SELINUX" | "DEBUG")),
@@ -59,7 +78,9 @@ pub fn expand(
             },
         }
     }
-    let belongs_to_shell = |word: &&String| is_installer && matches!(word.as_str(), "-s" | "-" | "--");
+    let belongs_to_shell = |word: &&String| {
+        is_installer && (matches!(word.as_str(), "-s" | "-" | "--" | "-x" | "-e") || word.ends_with(".sh"))
+    };
     words.extend(command.arguments.iter().skip_while(belongs_to_shell).cloned());
 
     let has_url = !tree["cluster"]["server"].is_null();
@@ -75,10 +96,17 @@ pub fn expand(
     }
     match (is_agent, is_installer) {
         (false, true) => {
-            return Err(JoinCommandError::ServerLine("the installer does so unless it is told `agent`"));
+            let reason = if distribution == Distribution::K3s {
+                "the installer does so without K3S_URL"
+            } else {
+                "the installer does so without INSTALL_RKE2_TYPE=agent"
+            };
+            return Err(JoinCommandError::ServerLine(reason));
         }
         (false, false) => return Err(JoinCommandError::NotAJoin),
-        (true, true) if tree["install"]["version"].is_null() => tree["install"]["version"] = "server".into(),
+        (true, true) if installs && tree["install"]["version"].is_null() => {
+            tree["install"]["version"] = "server".into()
+        }
         (true, _) => {}
     }
     Ok(tree)

@@ -11,6 +11,14 @@ pub struct Command {
     pub arguments: Vec<String>,
 }
 
+impl Command {
+    pub fn runs_script(&self) -> bool {
+        let is_shell = matches!(self.program.as_str(), "sh" | "bash");
+        self.program.ends_with(".sh")
+            || (is_shell && self.arguments.first().is_some_and(|it| it.ends_with(".sh")))
+    }
+}
+
 /// The commands of a pipeline or list. `sudo` and `env` are dropped; `export` reaches later commands.
 pub fn commands(line: &str) -> Result<Vec<Command>, JoinCommandError> {
     let words = shlex::split(&space_operators(&unfold(line))).ok_or(JoinCommandError::UnclosedQuote)?;
@@ -43,9 +51,32 @@ fn is_variable(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
+/// A word processor makes one long dash of a dash that stands alone, and of the two before a flag.
+fn plain_dashes(line: &str) -> String {
+    let is_dash = |c: char| matches!(c, '-' | '\u{2010}'..='\u{2015}' | '\u{2212}');
+    let mend = |word: &str| {
+        let (before, rest) = word.split_at(
+            word.find(is_dash)
+                .filter(|&at| word[..at].chars().last().is_none_or(|c| "\"'\u{201c}\u{2018}".contains(c)))
+                .unwrap_or(word.len()),
+        );
+        let name = rest.trim_start_matches(is_dash);
+        let dashes = match &rest[..rest.len() - name.len()] {
+            plain if plain.is_ascii() => plain,
+            _ if name.split(|c: char| !c.is_ascii_alphabetic()).next().is_some_and(|it| it.len() > 1) => "--",
+            _ => "-",
+        };
+        format!("{before}{dashes}{name}")
+    };
+    line.split_inclusive(char::is_whitespace)
+        .map(mend)
+        .collect::<String>()
+        .replace(['\u{2010}', '\u{2011}'], "-")
+}
+
 /// Joins continued lines, also where YAML has already folded the line break after the backslash.
 fn unfold(line: &str) -> String {
-    let plain = line
+    let plain = plain_dashes(line)
         .replace('\u{a0}', " ")
         .replace(['\u{201c}', '\u{201d}'], "\"")
         .replace(['\u{2018}', '\u{2019}'], "'");

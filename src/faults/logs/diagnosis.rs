@@ -9,6 +9,7 @@ use super::occurrence::{Moment, Occurrence};
 use super::report::{self, Names};
 use super::seams::{self, Unfinished};
 use super::signs::{self, Clue, Sign, Success, Weight};
+use super::tally::ErrorTally;
 use crate::faults::{Code, Fault};
 
 /// Longer lines are read in overlapping pieces, which bounds both memory and chance matches.
@@ -24,6 +25,8 @@ pub struct Diagnosis {
     clues: BTreeMap<Clue, u64>,
     names: Names,
     unfinished: Unfinished,
+    /// Errors that no sign knows. Only `explain` pays for counting them.
+    pub(super) errors: Option<ErrorTally>,
     now: Moment,
     turn: u64,
     ready: bool,
@@ -38,6 +41,7 @@ impl Diagnosis {
             clues: BTreeMap::new(),
             names: Names::default(),
             unfinished: Unfinished::default(),
+            errors: None,
             now: Moment::default(),
             turn: 0,
             ready: false,
@@ -139,16 +143,23 @@ impl Diagnosis {
             }
         }
         let best = self.best_sign();
-        if let Some((id, sign)) = best {
-            self.note_sign(id, sign, line);
+        match best {
+            Some((id, sign)) => self.note_sign(id, sign, line),
+            None if self.fits.iter().any(|(_, meaning)| matches!(meaning, Meaning::Harmless)) => {}
+            None => self.errors.iter_mut().for_each(|it| it.count(line)),
         }
         let is_known = self.fits.iter().any(|(_, meaning)| !matches!(meaning, Meaning::Sign(_)));
         match best.map(|(_, sign)| sign) {
+            // What wraps an error comes first, and its cause may be on the next line.
+            Some(sign) if sign.weight == Weight::Symptom && time.is_some() => self.unfinished.begin(line),
+            Some(sign) if sign.weight == Weight::Symptom && self.read_as_continuation(line) => {}
             Some(sign) if sign.weight > Weight::Hint => self.unfinished.end(),
             Some(Sign { code: Code::Unknown | Code::ServerUnreachable, .. }) => self.unfinished.begin(line),
             None if is_known => self.unfinished.end(),
             _ if time.is_none() && self.read_as_continuation(line) => {}
-            _ if seams::breaks_off(line) => self.unfinished.begin(line),
+            _ if seams::breaks_off(line) || seams::may_be_wrapped(line, time.is_some()) => {
+                self.unfinished.begin(line)
+            }
             _ => self.unfinished.end(),
         }
     }
@@ -160,8 +171,10 @@ impl Diagnosis {
             self.matcher.scan(&whole, &mut self.fits);
             if let Some((id, sign)) = self.best_sign().filter(|(_, sign)| sign.weight > Weight::Hint) {
                 self.note_sign(id, sign, &whole);
-                self.unfinished.end();
-                break;
+                if sign.weight > Weight::Symptom {
+                    self.unfinished.end();
+                    break;
+                }
             }
         }
         true

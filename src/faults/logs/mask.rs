@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 const MASK: &str = "***";
+const LONGEST_WORD: usize = 14;
 
 /// How the names of secret settings end.
 const SECRET_NAMES: [&str; 9] = [
@@ -152,7 +153,18 @@ fn named_values(lower: &str) -> impl Iterator<Item = Range<usize>> {
             _ => return None,
         };
         let (value, quoted) = value_at(lower, start);
-        (quoted || !is_prose(name, &lower[value.clone()], &lower[value.end..])).then_some(value)
+        let last_word = before.strip_suffix(' ').map(|it| it.rsplit(' ').next().unwrap_or(it));
+        let is_in_sentence = match is_flag {
+            // No command stands before it.
+            true => before.is_empty() || last_word.is_some_and(|it| it.ends_with(':') || is_common(it)),
+            false => {
+                !name.contains(['_', '-'])
+                    && lower[gap.end..].starts_with(':')
+                    && last_word.is_some_and(is_word)
+            }
+        };
+        (quoted || !is_prose(name, &lower[value.clone()], &lower[value.end..], is_in_sentence))
+            .then_some(value)
     })
 }
 
@@ -169,10 +181,22 @@ fn value_at(text: &str, start: usize) -> (Range<usize>, bool) {
     (line.start..closing.map_or(line.end, |(at, _)| line.start + at), true)
 }
 
-fn is_prose(name: &str, value: &str, after: &str) -> bool {
+fn is_word(text: &str) -> bool {
+    (1..=LONGEST_WORD).contains(&text.len()) && text.chars().all(|c| c.is_ascii_lowercase())
+}
+
+fn is_prose(name: &str, value: &str, after: &str, is_in_sentence: bool) -> bool {
     let word = value.trim_end_matches(['.', ':', ')']);
     let is_placeholder = ["--", "<", "${", "$("].iter().any(|start| value.starts_with(start));
     // `cluster.token: holds a space` is a complaint about a setting.
     let is_complaint = name.contains('.') && word.chars().all(char::is_alphabetic) && after.starts_with(' ');
-    is_placeholder || is_complaint || PROSE.split_whitespace().any(|prose| prose == word)
+    // As in `invalid token: signature mismatch`, or `--token holds a space`.
+    let is_reason = is_in_sentence
+        && is_word(word)
+        && after.strip_prefix(' ').is_some_and(|it| it.starts_with(char::is_alphabetic));
+    is_placeholder || is_complaint || is_reason || is_common(word)
+}
+
+fn is_common(word: &str) -> bool {
+    PROSE.split_whitespace().any(|prose| prose == word)
 }

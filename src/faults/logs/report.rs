@@ -81,7 +81,7 @@ pub fn fault<'a>(code: Code, lines: impl Iterator<Item = &'a String>, names: &Na
         .commands(entry.commands.iter().copied().map(fill))
 }
 
-fn shorten(text: String) -> String {
+pub fn shorten(text: String) -> String {
     let head_end = text.char_indices().nth(HEAD_CHARS).map(|(at, _)| at);
     let tail_start = text.char_indices().nth_back(TAIL_CHARS).map(|(at, _)| at);
     match head_end.zip(tail_start) {

@@ -1,7 +1,9 @@
 //! Mends line breaks that were added or lost when a log was copied.
 
 /// How many lines the rest of a message may take.
-const LINES: u8 = 3;
+const LINES: u8 = 8;
+/// No terminal is narrower, give or take a space that was trimmed.
+const NARROWEST_TERMINAL: usize = 72;
 
 /// A message that named no cause, in case the cause was wrapped onto the next lines.
 #[derive(Default)]
@@ -41,6 +43,11 @@ fn starts_message(line: &str) -> bool {
     let line = line.trim_start();
     line.starts_with(['[', '$', '#', '{'])
         || ["level=", "INFO[", "WARN[", "ERRO[", "FATA["].iter().any(|mark| line.starts_with(mark))
+}
+
+/// Whether a logger's line is long enough for a terminal to have broken it.
+pub fn may_be_wrapped(line: &str, has_time: bool) -> bool {
+    has_time && line.len() >= NARROWEST_TERMINAL
 }
 
 /// Whether the line ends inside a logger's quoted field.

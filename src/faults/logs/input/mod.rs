@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 
 use super::Diagnosis;
 
@@ -45,8 +45,10 @@ pub fn read(mut reader: impl Read, diagnosis: &mut Diagnosis) -> Result<(), Read
     if !head.starts_with(b"\x1f\x8b") {
         return read_unpacked(head, &mut reader, diagnosis);
     }
-    let mut unpacked =
-        UntilCut { inner: MultiGzDecoder::new(Cursor::new(head).chain(reader)), gave_data: false };
+    let mut unpacked = Gunzip {
+        member: Some(GzDecoder::new(BufReader::new(Cursor::new(head).chain(reader)))),
+        gave_data: false,
+    };
     let head = take_head(&mut unpacked)?;
     read_unpacked(head, &mut unpacked, diagnosis)
 }
@@ -129,17 +131,28 @@ fn lossy(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into)
 }
 
-/// Ends quietly where a compressed log was cut short, if any of it could be read.
-struct UntilCut<R> {
-    inner: R,
+/// Reads gzip as zcat does: member after member, and past the NULs with which tapes and crashes pad a file.
+/// It ends quietly where the file was cut short, if any of it could be read.
+struct Gunzip<R> {
+    member: Option<GzDecoder<R>>,
     gave_data: bool,
 }
 
-impl<R: Read> Read for UntilCut<R> {
+impl<R: BufRead> Read for Gunzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.inner.read(buffer) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof && self.gave_data => Ok(0),
-            result => result.inspect(|&length| self.gave_data |= length > 0),
+        while let Some(member) = &mut self.member {
+            match member.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof && self.gave_data => break,
+                Ok(0) if !buffer.is_empty() => {}
+                result => return result.inspect(|&length| self.gave_data |= length > 0),
+            }
+            let rest = member.get_mut();
+            while let padding @ 1.. = rest.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+                rest.consume(padding);
+            }
+            let goes_on = !rest.fill_buf()?.is_empty();
+            self.member = self.member.take().filter(|_| goes_on).map(|it| GzDecoder::new(it.into_inner()));
         }
+        Ok(0)
     }
 }

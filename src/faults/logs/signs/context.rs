@@ -14,8 +14,10 @@ pub const HARMLESS: &[Rule<()>] = rules! {
     // One connection ending, which the next one replaces.
     () => ["Proxy error: write failed", "websocket: close 1006", "Error proxying data from",
         "error in remotedialer server", "use of closed network connection"];
-    () => ["metrics.k8s.io", "Failed to scrape node", "Could not configure a source for OOM"];
-    () => ["TLS handshake error from", "has been deprecated,", "sudo: unable to resolve host"];
+    () => ["metrics.k8s.io", "Failed to scrape node", "Could not configure a source for OOM"]
+        unless [":10250: connect: no route", ":10250: i/o timeout", "tls: internal error"];
+    () => ["TLS handshake error from"] unless ["no serving certificate", "no certificate available"];
+    () => ["has been deprecated,", "sudo: unable to resolve host"];
     () => ["you can ignore this message", "kubelet is unhealthy due to a misconfiguration"];
     () => ["config is loaded. Continuing without it"];
     () => ["is in maintenance mode", "could not fetch a Kubernetes version from the internet"];
@@ -61,6 +63,10 @@ pub enum Clue {
     CloudSetupCheck,
     VxlanSetup,
     RegistriesFile,
+    /// systemd has started a unit of the node again and again.
+    Restarts,
+    /// Some Go program has died, and its trace follows.
+    Panic,
 }
 
 impl Clue {
@@ -70,7 +76,8 @@ impl Clue {
             Clue::CloudSetupCheck | Clue::PreflightError | Clue::RegistriesFile => 1,
             Clue::RunTogether => 0,
             Clue::CloudInitStatus => 2,
-            Clue::VxlanSetup | Clue::AdvertisedList => 20,
+            Clue::VxlanSetup | Clue::AdvertisedList | Clue::Panic => 20,
+            Clue::Restarts => 5000,
             Clue::ProxyWarning | Clue::SwapWarning | Clue::CgroupV1Warning => 500,
             Clue::DeadSocketWarning | Clue::NoCriWarning | Clue::CgroupfsWarning | Clue::ProxySet => 500,
             Clue::LeftoverWarning | Clue::NameWarning | Clue::VersionWarning => 500,
@@ -115,6 +122,8 @@ pub const CLUES: &[Rule<Clue>] = rules! {
         and ["nm-cloud-setup"];
     Clue::VxlanSetup => ["VXLAN config:", "flannel with backend vxlan"];
     Clue::RegistriesFile => ["registry config file at"];
+    Clue::Panic => [" panic: ", "SIGSEGV: ", "fatal error: "] unless ["Observed a panic"];
+    Clue::Restarts => ["Scheduled restart job", "scheduling restart"] and ["kubelet", "containerd", "k3s", "rke2", "crio"];
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,7 +169,8 @@ pub const SUCCESSES: &[Rule<Success>] = rules! {
     Success::Past(&[ImagePullFailed]) => ["Successfully pulled image", "returns image reference",
         "Extracting file bin/"];
     Success::Past(&[InstallFailed, FirstBootIncomplete, DnsUnresolved, NoDefaultRoute]) =>
-        ["[INFO] Installing k3s to", "[INFO] unpacking tarball", "Setting up kubeadm ("];
+        ["[INFO] Installing k3s to", "[INFO] unpacking tarball", "Setting up kubeadm (", "Installed: kubeadm", "Installed: rke2"];
+    Success::Past(&[CsrUnapproved]) => ["certificate signing request is issued", "Approved,Issued"];
     Success::Past(&[DiskFull]) => ["able to reduce ephemeral-storage pressure",
         "able to reduce resource pressure"];
 };
@@ -190,7 +200,8 @@ const UNTIL_ADMITTED: &[Code] = &[
 const OUTLIVE_READINESS: &[Code] =
     &[AdvertisedAddressUnreachable, DnsLoop, ResolvConfMissing, CloudProviderUninitialized, MachineIdCloned];
 
-const OUTLIVE_REGISTRATION: &[Code] = &[CniNotReady, PodCidrUnassigned, CpuUnsupported];
+const OUTLIVE_REGISTRATION: &[Code] =
+    &[CniNotReady, PodCidrUnassigned, CpuUnsupported, ServiceCrashing, OutOfMemory];
 
 impl Success {
     pub fn clears(self, code: Code) -> bool {
@@ -239,10 +250,12 @@ pub fn explains(cause: Code, effect: Code) -> bool {
         HostnameInvalid | HostnameDrift => &[NodeDeleted],
         RuntimeConfigInvalid | SnapshotterUnsupported => &[RuntimeDown, CriDisabled],
         CriDisabled | ExecDenied => &[RuntimeDown],
-        NodePasswordRejected => &[TokenRejected],
-        PodCidrUnassigned | CpuUnsupported | KernelModuleMissing | ImagePullFailed | VersionSkew => {
-            &[CniNotReady]
-        }
+        CpuUnsupported => &[CniNotReady, ServiceCrashing, RuntimeDown],
+        NodePasswordRejected | NodeDeleted => &[TokenRejected],
+        InotifyExhausted => &[RuntimeDown, CriDisabled, ServiceCrashing, CniNotReady],
+        OutOfMemory => &[RuntimeDown, ServiceCrashing],
+        ServiceCrashing => &[RuntimeDown],
+        PodCidrUnassigned | KernelModuleMissing | ImagePullFailed | VersionSkew => &[CniNotReady],
         _ => &[],
     };
     effects.contains(&effect)

@@ -144,7 +144,7 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
 
     root(DiskFull) => ["no space left", "disk quota exceeded",
         "You don't have enough free space in"]
-        unless ["inotify", "watch", "/sys/fs/cgroup", "session key", "keyring"];
+        unless ["notify", "watch", "/sys/fs/cgroup", "session key", "keyring"];
     cause(DiskFull).repeating() => ["attempting to reclaim", "must evict pod(s) to reclaim",
         "node was low on resource"] and ["ephemeral-storage", "nodefs", "imagefs", "inodes"];
     cause(DiskFull).repeating() => ["NodeHasDiskPressure", "KubeletHasDiskPressure",
@@ -154,7 +154,8 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
         "Taints: node.kubernetes.io/disk-pressure", "DiskPressure True", "kubelet has disk pressure",
         "node(s) had disk pressure"];
 
-    symptom(DiskFull) => ["database or disk is full", "MB more space needed on the",
+    symptom(DiskFull) => ["not enough space to allocate", "database or disk is full",
+        "MB more space needed on the",
         "more space on the / filesystem"];
 
     cause(PortInUse) => ["[ERROR Port-", "Port 10250 is in use", "Port 6443 is in use"];
@@ -188,7 +189,7 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
     root(CpuUnsupported) => ["CPU does not support x86-64-v", "can only be run on AMD64 processors with",
         "CPU ISA level is lower than required", "microarchitecture support"];
     hint(CpuUnsupported) => ["exec format error"] and NODE_PROGRAM;
-    symptom(CpuUnsupported) => ["SIGILL: illegal instruction", "status=4/ILL",
+    symptom(CpuUnsupported) => ["SIGILL: illegal instruction", "status=4/ILL", "signal=ILL", "signal: illegal instruction",
         "Illegal instruction (core dumped)"];
 
     cause(BinaryMissing) => ["[ERROR FileExisting", "not found in system path"];
@@ -215,7 +216,7 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
     cause(FirstBootIncomplete) => ["Could not get lock /var/lib/", "Could not get lock /var/cache/apt",
         "Unable to acquire the dpkg frontend lock", "Unable to lock the administration directory",
         "dpkg was interrupted", "Failed to lock apt for exclusive operation", "dpkg frontend lock was locked",
-        "dpkg frontend is locked by", "can't create transaction lock", "System management is locked",
+        "dpkg frontend is locked by", "database is locked by another process", "can't create transaction lock", "System management is locked",
         "Unable to lock directory /var/"]
         unless ["Waiting for cache lock"];
     symptom(FirstBootIncomplete).lasting() => ["Waiting for cache lock", "currently holding the yum lock"];
@@ -229,11 +230,5 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
         "Failed to start cloud-final"];
     hint(FirstBootIncomplete) => ["Running module "] and ["cloudinit.config"] and [") failed"];
 
-    symptom(InstallFailed) => ["[ERROR] Download failed", "Download sha256 does not match",
-        "Unable to locate package kube", "No match for argument: kube",
-        "Executable k3s binary not found", "nothing provides container-selinux"];
-    hint(InstallFailed) => ["curl: (7)", "curl: (22)", "curl: (28)", "curl: (35)", "curl: (60)"]
-        and ["get.k3s.io", "get.rke2.io", "update.k3s.io", "update.rke2.io", "pkgs.k8s.io", "dl.k8s.io"];
-    symptom(InstallFailed) => ["does not have a Release file", "is not signed", "NO_PUBKEY", "EXPKEYSIG",
-        "Failed to download metadata for repo"] and ["kubernetes", "k8s.io", "rancher"] unless [" W: "];
+
 };

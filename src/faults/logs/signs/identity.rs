@@ -65,7 +65,7 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
         and ["kubelet", "/var/lib/rancher"];
     symptom(StaleClusterState) => ["serving-kubelet.crt: 400"];
 
-    symptom(NodeDeleted).lasting() => ["error updating node status"] and ["error getting node"]
+    symptom(NodeDeleted).early() => ["error updating node status"] and ["error getting node"]
         and [" not found"];
     symptom(NodeDeleted).repeating() => ["Node authorization rejected", "unable to verify node identity"];
 };

@@ -28,11 +28,13 @@ mod context;
 mod guesses;
 mod host;
 mod identity;
+mod install;
 mod network;
 mod phrases;
 mod readiness;
 mod runtime;
 mod server;
+mod services;
 mod settings;
 mod trust;
 
@@ -40,9 +42,11 @@ pub use context::{CLUES, Clue, HARMLESS, SUCCESSES, Success, disproves, explains
 
 use crate::faults::Code;
 
-pub const SIGNS: [&[Rule<Sign>]; 9] = [
+pub const SIGNS: [&[Rule<Sign>]; 11] = [
     identity::SIGNS,
+    services::SIGNS,
     host::SIGNS,
+    install::SIGNS,
     network::SIGNS,
     trust::SIGNS,
     runtime::SIGNS,

@@ -32,13 +32,20 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
     cause(FirewallBlocks) => ["[UFW BLOCK]", "_REJECT: ", "_DROP: "]
         and ["DPT=8472 ", "DPT=4789 ", "IN=cni0 OUT=flannel", "IN=flannel.1 OUT=cni0"];
     cause(KubeletPortBlocked) => ["[UFW BLOCK]", "_REJECT: ", "_DROP: "] and ["DPT=10250 "] and [" SYN "];
-    hint(KubeletPortBlocked) => [":10250: i/o timeout", ":10250: connect: no route to host"];
+    symptom(KubeletPortBlocked) => [":10250: "] and ["no route to host", "i/o timeout", "connection timed out", "administratively prohibited"]
+        and ["dial tcp"] unless ["lookup ", "127.0.0.1:10250"];
     hint(PodNetworkBlocked) => ["->10.96.0.10:53: i/o timeout", "->10.43.0.10:53: i/o timeout"];
     cause(VxlanChecksumOffload) => ["bad udp cksum"] and [".8472: ", ".4789: ", ".otv: "] and [" In "];
+    cause(VxlanChecksumOffload) => ["UDP: bad checksum", "UDPv6: bad checksum"] and [":8472 ", ":4789 "];
     cause(PodMtuMismatch) => ["need to frag (mtu"] and [" flannel.1 ", " cni0 ", " vxlan.calico "];
     hint(OverlayInterfaceWrong) => ["Defaulting external address to interface address (10.0.2.15)"];
     cause(CsrUnapproved) => ["certificate signing request is denied"];
-    symptom(CsrUnapproved).lasting() => ["no serving certificate available for the kubelet"];
+    symptom(CsrUnapproved) => ["certificate request was not signed", "failed while waiting for cert to be signed",
+        "certificate signing request was not approved"] unless ["Unauthorized", "dial tcp", "forbidden"];
+    symptom(CsrUnapproved) => [" csr-", " node-csr-"] and ["system:node:", "system:bootstrap:", "kubelet-bootstrap"] and [" Pending ", " Denied "];
+    symptom(CsrUnapproved).early() => ["no serving certificate av"];
+    hint(CsrUnapproved).early() => ["TLS handshake error from"] and ["no certificate available"];
+    hint(CsrUnapproved).early() => [":10250/", "error dialing backend"] and ["remote error: tls: internal error"];
     symptom(CsrUnapproved) => ["kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client-kubelet"]
         and [" Pending ", " Denied "];
 

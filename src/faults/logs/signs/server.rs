@@ -23,6 +23,15 @@ const NOT_READY: &[&str] = &[
     "/config: 50",
     "/readyz: 50",
     "from server: starting",
+    "apiserver is shutting down",
+    "has not been ready yet",
+    "poststarthook/",
+    "is not yet ready",
+    "server is starting",
+    "not yet ready to handle",
+    "caches not synchronized",
+    "storage is (re)initializing",
+    "before all known HTTP paths have been installed",
 ];
 
 const NOT_TLS: &[&str] = &[
@@ -63,7 +72,11 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
     symptom(ServerNotReady).repeating() => NOT_READY and NODE_REQUEST;
     symptom(ServerNotReady) => NOT_READY and ["error execution phase"];
     symptom(ServerNotReady).repeating() => TUNNEL and NOT_READY;
-    symptom(ServerNotReady).early() => ["runtime core not ready"];
+    symptom(ServerNotReady).early() => ["runtime core not ready", "apiserver not ready"];
+    hint(ServerNotReady).early() => ["not yet ready to handle request"];
+    symptom(ServerNotReady).early() => ["Error from server (ServiceUnavailable): starting", "(ServiceUnavailable): apiserver not ready",
+        "failed to get CA certs: starting", "config: starting", "server is not ready: starting", "failed to validate token: starting"];
+    hint(ServerNotReady).early() => ["[-]poststarthook/", "[-]etcd failed", "[-]informer-sync failed", "readyz check failed"];
     symptom(ServerNotReady).lasting() => ["Waiting for supervisor to provide apiserver addresses",
         "Waiting for API server to become available", "Waiting for apiserver addresses"];
 

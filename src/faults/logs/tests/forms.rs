@@ -4,7 +4,8 @@ use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::super::{ReadError, explain};
+use super::super::ReadError;
+use super::explain;
 use crate::faults::Code;
 
 /// An earlier fault, its end, and a later fault: wrong line ends or order give another result.
@@ -51,6 +52,9 @@ fn gzip_whole_joined_and_cut() {
     assert_read(gzip(LOG.as_bytes()));
     assert_read(gzip(&utf16(LOG, u16::to_le_bytes)));
     assert_read([gzip(&LOG.as_bytes()[..30]), gzip(&LOG.as_bytes()[30..])].concat());
+    assert_read(
+        [gzip(&LOG.as_bytes()[..30]), vec![0; 9000], gzip(&LOG.as_bytes()[30..]), vec![0; 512]].concat(),
+    );
     let padding: String = (0..20_000).map(|n| format!("line {n}\n")).collect();
     let packed = gzip(format!("{LOG}{padding}").as_bytes());
     assert_read(&packed[..packed.len() / 2]);

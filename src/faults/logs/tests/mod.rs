@@ -17,3 +17,7 @@ fn faults(log: &str) -> Vec<Fault> {
 fn codes(log: &str) -> Vec<Code> {
     faults(log).iter().map(|fault| fault.code).collect()
 }
+
+fn explain(log: impl std::io::Read) -> Result<Vec<Fault>, super::ReadError> {
+    super::explain(log).map(|it| it.faults)
+}

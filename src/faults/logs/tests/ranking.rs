@@ -1,4 +1,4 @@
-use super::super::explain;
+use super::explain;
 use super::{codes, faults};
 use crate::faults::Code::*;
 
@@ -214,4 +214,36 @@ fn a_stalled_handshake_is_put_down_to_a_proxy_that_the_log_shows() {
         assert_eq!(codes(proxy), []);
         assert_eq!(codes(&format!("{proxy}\n{stalled}")), [ProxyInterference]);
     }
+}
+
+#[test]
+fn a_death_is_a_fault_and_its_cause_ranks_above_it() {
+    let death =
+        "Mar 01 10:00:02 w7 systemd[1]: containerd.service: Main process exited, code=dumped, status=6/ABRT";
+    assert_eq!(codes(death), [ServiceCrashing]);
+    let starved = "Mar 01 10:00:01 w7 containerd[7]: fatal error: runtime: out of memory";
+    assert_eq!(codes(&format!("{starved}\n{death}")), [OutOfMemory]);
+    let killed = "systemd[1]: k3s-agent.service: Main process exited, code=killed, status=9/KILL";
+    let again = "systemd[1]: k3s-agent.service: Scheduled restart job, restart counter is at 3.";
+    assert_eq!([codes(killed), codes(&format!("{again}\n{killed}"))], [vec![], vec![ServiceCrashing]]);
+    let (refused, why) = (
+        "/v1-k3s/serving-kubelet.crt: 401 Unauthorized",
+        "unable to verify node identity: nodes \"w7\" not found",
+    );
+    assert_eq!(codes(&format!("{refused}\n{why}")), [NodeDeleted]);
+}
+
+#[test]
+fn with_no_known_fault_the_commonest_errors_are_shown() {
+    let line = |n| {
+        format!(
+            "E0301 10:00:0{n}.1 7 a.go:1] widget {n} is bent, token=hunter2\nI0301 10:00:00.1 7 a.go:1] fine\n"
+        )
+    };
+    let log = format!("error: once\n{}", String::from_iter((1..=3).map(line)));
+    let errors = super::super::explain(log.as_bytes()).unwrap().errors;
+    assert_eq!(
+        Vec::from_iter(errors.iter().map(|it| (it.count, it.message.as_str()))),
+        [(3, "widget 1 is bent, token=***"), (1, "error: once")]
+    );
 }

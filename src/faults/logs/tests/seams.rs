@@ -1,4 +1,4 @@
-use super::super::explain;
+use super::explain;
 use super::{codes, faults};
 use crate::faults::Code::*;
 
@@ -21,7 +21,7 @@ fn a_new_message_is_not_taken_for_the_rest_of_the_last() {
         ">\n404 Not Found",
         "\n10:00:00 404 Not Found",
         "\n$ curl x\n404 Not Found",
-        "\na\nb\nc\n404 Not Found",
+        "\na\nb\nc\nd\ne\nf\ng\nh\n404 Not Found",
     ] {
         assert_eq!(codes(&format!("{cut}{rest}")), [ServerUnreachable], "{rest}");
     }
@@ -52,5 +52,32 @@ fn an_ansible_result_that_lost_its_start_is_read() {
     for excerpt in excerpts {
         let found: Vec<_> = explain(excerpt.as_bytes()).unwrap().iter().map(|fault| fault.code).collect();
         assert_eq!(found, [SwapEnabled], "{excerpt}");
+    }
+}
+
+#[test]
+fn a_journal_line_is_read_at_whatever_width_a_terminal_wrapped_it() {
+    let start = "Mar 01 10:00:00 worker-7 kubelet[1412]: E0301 10:00:00.123456    1412";
+    for (code, message) in [
+        (InotifyExhausted, "kubelet.go:1230] Failed to start cAdvisor inotify_init: too many open files"),
+        (
+            SwapEnabled,
+            "server.go:302] Failed to run kubelet, err=failed to run Kubelet: running with swap on is not supported",
+        ),
+        (
+            DnsUnresolved,
+            "log.go:32] RunPodSandbox from runtime service failed: rpc error: code = Unknown desc = failed to get sandbox image pause:3.10: Head https://registry.example/v2/: dial tcp: lookup registry.example: no such host",
+        ),
+    ] {
+        let line = format!("{start} {message}");
+        for width in 80..line.len() {
+            let wrapped =
+                Vec::from_iter(line.as_bytes().chunks(width).map(String::from_utf8_lossy)).join("\n");
+            assert_eq!(
+                explain(wrapped.as_bytes()).unwrap().first().map(|it| it.code),
+                Some(code),
+                "{wrapped}"
+            );
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod guard_faults;
+mod inotify;
 mod k3s_apply;
 mod kubelet_upgrade;
 
@@ -18,6 +19,7 @@ pub const ALL: &[Scenario] = &[
     Scenario::new("k3s-apply", k3s_apply::run),
     Scenario::new("kubelet-upgrade", kubelet_upgrade::run),
     Scenario::new("guard-faults", guard_faults::run),
+    Scenario::new("inotify", inotify::run),
 ];
 
 const EDITS: &str = "/etc/joinagent/config.d/edits.yaml";
