@@ -69,6 +69,9 @@ pub async fn run(host: Host, layers: Layers) -> Result<(), DaemonError> {
     if let Err(error) = crate::state::machine_id::record(&host.files) {
         tracing::warn!("{error}");
     }
+    // A node that is stuck before its identity stage still has to be found by its name.
+    let saved = crate::state::saved::Saved::load(&host.files).ok().flatten();
+    saved.and_then(|it| it.node_name()).inspect(|name| status.name(name));
     // A client that finds the socket must find this run's status.
     report::remove_mirror(&host.files);
     status.publish();

@@ -69,7 +69,8 @@ impl Network {
     }
 
     pub(crate) fn add_tap(&self, name: &str) -> Result {
-        ip(&format!("tuntap add {name} mode tap\nlink set {name} master {BRIDGE} up"))
+        // With an owner, since libvirtd has no capability here.
+        ip(&format!("tuntap add {name} mode tap user 0\nlink set {name} master {BRIDGE} up"))
     }
 
     /// A second resolver, on `address`, that knows one name, or several with commas between them.

@@ -12,6 +12,8 @@ use super::pass::Attempt;
 use super::socket::{self, Request};
 use crate::changes::{Applier, Change};
 use crate::checks::Report;
+use crate::config::Distribution;
+use crate::distro;
 use crate::facts::{Facts, credentials};
 use crate::faults::{Fault, Stage};
 use crate::host::{HostError, lock};
@@ -83,19 +85,9 @@ pub async fn run(
         Lifecycle::Held => return Err(LeaveError::Held),
         _ => {}
     }
-    let locks = async {
-        if applier.is_dry() {
-            return Ok(None);
-        }
-        let only = lock::for_leaving(files).await?;
-        // A daemon that is in a long join or drain lets go of the machine on seeing the record.
-        if Leave::load(files)?.is_none() {
-            context.leaver(Some(options))?.save().await?;
-        }
-        let _ = socket::ask(files, &Request::Leave).await;
-        Ok::<_, Fault>(Some((only, context.lock().await?)))
-    };
-    let _locks = tokio::time::timeout(LOCK_TIMEOUT, locks).await.map_err(|_| LeaveError::Busy)??;
+    let mut interrupted = std::pin::pin!(interrupted);
+    let _locks =
+        if applier.is_dry() { None } else { Some(context.take_over(options, interrupted.as_mut()).await?) };
     let mut leaver = context.leaver(Some(options))?;
     leaver.facts.announce = announce;
     applier.set_checkpoint()?;
@@ -107,13 +99,50 @@ pub async fn run(
 }
 
 impl Context {
+    /// Takes the machine from the daemon, which lets go of it even in a long join or drain on seeing the record.
+    async fn take_over(
+        &self,
+        options: Options,
+        interrupted: impl Future<Output = ()>,
+    ) -> Result<(lock::Lock, Option<lock::Lock>), LeaveError> {
+        let files = &self.host().files;
+        let only = tokio::time::timeout(LOCK_TIMEOUT, lock::for_leaving(files))
+            .await
+            .map_err(|_| LeaveError::Busy)??;
+        let is_new = Leave::load(files)?.is_none();
+        let lock = async {
+            if is_new {
+                self.leaver(Some(options))?.save().await?;
+            }
+            let _ = socket::ask(files, &Request::Leave).await;
+            Ok::<_, Fault>(self.lock().await?)
+        };
+        tokio::select! {
+        biased;
+        () = interrupted, if is_new => {
+        self.applier.remove(leave::PATH).await?;
+        Err(LeaveError::GaveUp("interrupted by a signal".to_owned()))
+        }
+        lock = tokio::time::timeout(LOCK_TIMEOUT, lock) => Ok((only, lock.map_err(|_| LeaveError::Busy)??)),
+        }
+    }
+
     /// `options` replace those of a leave that has begun.
     fn leaver(&self, options: Option<Options>) -> Result<Leaver<'_>, Fault> {
         let (files, (facts, saved)) = (&self.host().files, self.observe(&mut Report::default()));
-        let own = credentials::read(files, &facts.layout.kubeconfig).map(|it| it.name);
+        // A node that was joined by hand may be of another distribution than the settings name.
+        let with_credentials = |of: Distribution| {
+            Some((
+                of,
+                credentials::read(files, &distro::of(of).layout(files, &facts.settings).kubeconfig)?.name,
+            ))
+        };
+        let others = Distribution::ALL.into_iter().filter(|_| !facts.lifecycle.has_started());
+        let (distribution, own) =
+            [facts.distribution].into_iter().chain(others).find_map(with_credentials).unzip();
         let mut record = Leave::load(files)?.unwrap_or_else(|| Leave {
             machine: platform::identity(files),
-            distribution: facts.distribution,
+            distribution: distribution.unwrap_or(facts.distribution),
             node: saved.node_name().filter(|_| facts.lifecycle.has_started()).or(own),
             options: Options { keeps_changes: false, is_forced: false, timeout_seconds: 0 },
             step: Step::Draining,

@@ -26,7 +26,16 @@ const MOUNTED_BELOW: [&str; 4] = [PODS, "/var/lib/kubelet/plugins", "/run/k3s", 
 /// They have the old Node's pod range, with which a new one's pods would not start.
 const POD_LINKS: [&str; 6] =
     ["cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6", "kube-ipvs0"];
-const POD_NETWORK_STATE: [&str; 2] = ["/var/lib/cni", "/run/flannel"];
+/// Not all of `/var/lib/cni`, which nerdctl and podman use too.
+const POD_NETWORK_STATE: [&str; 4] = [
+    "/var/lib/cni/networks/cbr0",
+    "/var/lib/cni/networks/k8s-pod-network",
+    "/var/lib/cni/flannel",
+    "/run/flannel",
+];
+/// In the names of the CNI files that add-ons write at each start. Another cluster's pods would fail on those, and one holds a token.
+const ADD_ONS: [&str; 9] =
+    ["antrea", "calico", "canal", "cilium", "flannel", "kindnet", "kuberouter", "multus", "weave"];
 /// A Node that could not be marked stays Ready for up to 50 s.
 const DELETION_TIMEOUT: Duration = Duration::from_secs(70);
 const DELETION_POLL: Duration = Duration::from_secs(2);
@@ -38,6 +47,10 @@ impl Leaver<'_> {
 
     async fn set_aside(&self, paths: &[String]) -> Result<(), Fault> {
         self.apply(Change::set_aside(&self.facts.files, paths, "left").1).await
+    }
+
+    async fn set_join_files_aside(&self) -> Result<(), Fault> {
+        self.set_aside(&self.facts.distro.layout(&self.facts.files, &self.facts.settings).join_files).await
     }
 
     async fn stop_unit(&self) -> Result<(), Fault> {
@@ -55,10 +68,14 @@ impl Leaver<'_> {
         let own = credentials::read(files, &layout.kubeconfig);
         (self.facts.announce)(format!("stopping {}", layout.unit));
         self.stop_unit().await?;
-        self.set_aside(&self.facts.distro.layout(files, &self.facts.settings).join_files).await?;
-        // One that systemd upholds has started again, with the credentials that it still had.
+        // One that systemd upholds has started again. Any other keeps its credentials, for a leave that is resumed.
         if crate::host::unit_files::is_upheld(files, &layout.unit) {
+            self.set_join_files_aside().await?;
             self.stop_unit().await?;
+        }
+        // A machine that never began to join may run another program's containers.
+        if self.record.node.is_none() {
+            return Ok(own);
         }
         // Pods outlive their kubelet, and the shims of k3s and RKE2 their unit.
         let groups =
@@ -119,7 +136,14 @@ impl Leaver<'_> {
 
         loop {
             let reason = match ask(self.context.host(), &self.facts, Method::POST, &machine, "leave").await {
-                Ok(answer) if answer.status.is_success() => return Ok(()),
+                Ok(answer) if answer.status.is_success() => {
+                    let is_this_node = answer.body["name"].as_str() == self.record.node.as_deref();
+                    return if is_this_node {
+                        Ok(())
+                    } else {
+                        Err("it knows this machine under another name".to_owned())
+                    };
+                }
                 Ok(answer) if answer.status.is_server_error() || answer.body["code"] == "node-ready" => {
                     answer.to_string()
                 }
@@ -153,9 +177,14 @@ impl Leaver<'_> {
 
     pub(super) async fn clean_up(&self) -> Result<(), Fault> {
         let (applier, files) = (&self.context.applier, &self.facts.files);
-        // A machine that never began to join may run another program's containers.
+        self.set_join_files_aside().await?;
         if self.record.node.is_some() {
             applier.clean_up(CODE, self.remains_of_pods().await?).await?;
+            let networks = files
+                .list("/etc/cni/net.d")
+                .into_iter()
+                .filter(|path| ADD_ONS.iter().any(|it| path.contains(it)));
+            self.set_aside(&Vec::from_iter(networks)).await?;
         }
         let mut kept = self.saved.without_join(files, files.peek(PASSWORD_FILE));
         // The password is saved before its file goes. The rest is forgotten last, since a resumed leave needs it.

@@ -22,6 +22,7 @@ use crate::status::Snapshot;
 mod apply;
 mod edits;
 mod guard;
+mod leave;
 
 const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
 const OTHER_UUID: &str = "ff112233-4455-6677-8899-aabbccddeeff";

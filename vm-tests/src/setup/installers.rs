@@ -78,7 +78,7 @@ fn deb(agent: &Path, revision: &str) -> Result<PathBuf> {
     found.ok_or_else(|| Error::Setup(format!("{} has no .deb", folder.display())))
 }
 
-/// The command of `docs/install.md`, with the lab's libraries reused and no optimisation.
+/// The command of `docs/how-to/install.md`, with the lab's libraries reused and no optimisation.
 fn cargo_install() -> Result<PathBuf> {
     let root = empty_folder("cargo")?;
     let url = format!("file://{}", repository().display());

@@ -44,7 +44,11 @@ impl Assets {
     /// What only one scenario needs is prepared only if that is among the `chosen`.
     pub fn prepare(scenarios: &[&Scenario], real_k3s: Option<PathBuf>) -> Result<Self> {
         let chosen = &Vec::from_iter(scenarios.iter().map(|scenario| scenario.name));
-        packages::install_missing(if chosen.contains(&"watch-libvirt") { packages::LIBVIRT } else { &[] })?;
+        packages::install_missing(if chosen.iter().any(|it| it.ends_with("-libvirt")) {
+            packages::LIBVIRT
+        } else {
+            &[]
+        })?;
         std::thread::scope(|scope| {
             // Half of the release build uses one core, and so does making the template.
             let building = scope.spawn(agent::obtain);

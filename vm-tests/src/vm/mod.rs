@@ -137,7 +137,12 @@ impl Vm {
         self.guest_agent_within(wait::patience())?.call("guest-exec", reboot)?;
         let boot_id =
             || self.guest_agent_within(Duration::from_secs(2)).map(drop).and_then(|()| self.boot_id());
-        wait::until(&format!("{} to reboot", self.name()), boot_id, |now| *now != before).map(drop)
+        let began = std::time::Instant::now();
+        wait::until(&format!("{} to reboot", self.name()), boot_id, |now| *now != before)?;
+        if began.elapsed() > Duration::from_secs(90) {
+            println!("the reboot was slow:\n{}", self.run("journalctl -b -1 -n 60 -o short-monotonic")?);
+        }
+        Ok(())
     }
 
     /// Powers off in good order, so that the disk can be cloned.
@@ -180,6 +185,11 @@ impl Vm {
     pub fn plug_nic(&self) -> Result {
         let nic = json!({"driver": "virtio-net-pci", "netdev": "lab", "mac": self.spec.mac, "romfile": ""});
         self.monitor("device_add", nic).map(drop)
+    }
+
+    /// What the guest has cost the host since its power-on.
+    pub fn processor_seconds(&self) -> Result<f64> {
+        self.qemu.borrow().processor_seconds()
     }
 
     /// Sends a QMP command.

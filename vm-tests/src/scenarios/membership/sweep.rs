@@ -59,6 +59,12 @@ pub fn run(lab: &Lab) -> Result {
 
     proxmox.change(101, |it| it.is_hidden = true);
     deployed.endpoint.wait_until_shown("/", "exists and is hidden")?;
+    proxmox.change(101, |it| it.is_hidden = false);
+    crate::wait::until(
+        "the sweep to go on",
+        || deployed.endpoint.get("/"),
+        |it| !it.contains("has stopped"),
+    )?;
     (101..106).for_each(|id| proxmox.destroy(id));
     deployed.endpoint.wait_until_shown("/", "the VMs of 5 Nodes have vanished")?;
     deployed.endpoint.wait_until_shown("/metrics", "joinagent_endpoint_trouble{part=\"sweep\"} 1")?;

@@ -141,7 +141,8 @@ impl<'a> Site<'a> {
         self.joins_as(&gpu, "gpu")?;
         gpu.power_off();
 
-        general.run("joinagent leave; joinagent join")?;
+        // A command in the guest holds the guest agent's one socket, through which the proof is read.
+        general.run("joinagent leave; systemd-run joinagent join")?;
         self.joins_as(&general, "general")?;
         general.run("joinagent leave; joinagent seal; joinagent seal --check")?;
         wait_until_no_token_is_left(self.lab)
