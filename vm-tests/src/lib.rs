@@ -1,6 +1,6 @@
 //! Boots real clones of one template against a real control plane, and checks joinagent from outside.
 //!
-//! A scenario is a function of a [`Lab`]; `docs/lab.md` says how to write one.
+//! A scenario is a function of a [`Lab`]; `docs/design/lab.md` says how to write one.
 
 mod bench;
 pub mod changes;

@@ -115,6 +115,14 @@ impl Daemon {
         Ok(Self { child, name: command.get_program().to_string_lossy().into_owned(), log: log.into() })
     }
 
+    /// User and system time, of all its threads.
+    pub fn processor_seconds(&self) -> Result<f64> {
+        let stat = read(Path::new(&format!("/proc/{}/stat", self.child.id())))?;
+        let stat = String::from_utf8_lossy(&stat);
+        let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        Ok(ticks.filter_map(|it| it.parse::<f64>().ok()).sum::<f64>() / 100.0)
+    }
+
     pub fn ensure_running(&mut self) -> Result {
         match self.child.try_wait().doing(&self.name)? {
             None => Ok(()),

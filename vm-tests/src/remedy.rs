@@ -10,7 +10,7 @@ const FOR_A_SERVER: [&str; 4] = ["kubectl ", "kubeadm token ", "k3s token ", "rk
 
 impl Lab {
     /// Waits for a fault or warning, runs its commands, and gives what the last one printed.
-    /// `docs/faults.md` takes each call as the proof of that code, so the caller has to see the fault end.
+    /// `docs/reference/faults.md` takes each call as the proof of that code, so the caller has to see the fault end.
     pub fn follow_remedy(&self, vm: &Vm, code: &str) -> Result<String> {
         let status = vm.wait_for_status(code, |status| status.finding(code).is_some())?;
         let commands = status.finding(code).map(|it| it.commands.clone()).unwrap_or_default();

@@ -1,12 +1,18 @@
 //! The kubelet's unit, and the settings that reach it past kubeadm.
 
+use std::convert::Infallible;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{KUBELET, KUBELET_CONFIG, KUBELET_FLAGS, join_config};
 use crate::changes::{FileChange, Reader};
 use crate::config::overlay;
 use crate::facts::Facts;
+use crate::host::systemd::{Systemd, Verb};
 use crate::host::{FileView, PUBLIC, unit_files};
+
+const FILE_POLL: Duration = Duration::from_millis(50);
 
 /// The environment files of the kubelet's unit, each with its text less the comments.
 pub fn environment_files(files: &FileView) -> [(&'static str, String); 2] {
@@ -16,8 +22,8 @@ pub fn environment_files(files: &FileView) -> [(&'static str, String); 2] {
     })
 }
 
-/// What the files in `--config-dir` say.
-pub fn drop_ins(facts: &Facts) -> Value {
+/// The flags and values from every place that gives the kubelet any.
+pub fn words(facts: &Facts) -> Vec<String> {
     let files = &facts.files;
     let given = join_config::given_flags(&facts.agent_setting("nodeRegistration")["kubeletExtraArgs"]);
     let mut sources = ["Environment", "ExecStart"].map(|key| unit_files::words(files, KUBELET, key)).concat();
@@ -28,7 +34,26 @@ pub fn drop_ins(facts: &Facts) -> Value {
         .iter()
         .flat_map(|it| it.split([' ', '\t', '\r', '\n', '=', '"', '\'']))
         .filter(|it| !it.is_empty());
-    let words = Vec::from_iter(words.map(str::to_owned));
+    words.map(str::to_owned).collect()
+}
+
+/// Starts the kubelet as soon as kubeadm has written its last file. kubeadm first has systemd reload, which takes
+/// longer than all its other work, and then finds the kubelet running. It never returns.
+pub async fn start_early(facts: &Facts, systemd: &dyn Systemd) -> Infallible {
+    if !facts.files.exists(KUBELET_FLAGS) && facts.unit(KUBELET).await.is_ok_and(|it| !it.needs_daemon_reload)
+    {
+        while !facts.files.read(KUBELET_FLAGS).is_ok_and(|it| it.is_some_and(|text| text.ends_with('\n'))) {
+            tokio::time::sleep(FILE_POLL).await;
+        }
+        // If this fails, kubeadm's own attempt says why.
+        let _ = systemd.ask(Verb::Start, KUBELET).await;
+    }
+    std::future::pending().await
+}
+
+/// What the files in `--config-dir` say.
+pub fn drop_ins(facts: &Facts) -> Value {
+    let (files, words) = (&facts.files, words(facts));
     let paths = unit_files::flag(&words, "--config-dir").map(|dir| files.list(dir)).unwrap_or_default();
     let read =
         |path: &String| serde_yaml::from_str::<Value>(&files.peek(path)?).ok().filter(Value::is_object);

@@ -5,6 +5,8 @@ mod join_config;
 mod kubelet;
 mod lint;
 mod member;
+mod preflight;
+mod serving_certificate;
 #[cfg(test)]
 mod tests;
 
@@ -213,14 +215,18 @@ impl Distro for Kubeadm {
         }
         // A join that is cut short from here on may still register, and then with the files as they are now.
         applier.host.files.remove(&notes::restart(KUBELET))?;
+        serving_certificate::provide(facts, applier).await?;
+        let is_covered = preflight::is_covered(facts, &facts.version_of("kubeadm").await?).await;
+        let command: &[&str] = if is_covered { &["join", "--skip-phases=preflight"] } else { &["join"] };
         let join = async {
-            run_kubeadm(facts, applier, &["join"], &config).await?;
+            run_kubeadm(facts, applier, command, &config).await?;
             await_registration(facts).await
         };
         let result = tokio::select! {
-            result = join => result,
-            faults = kubelet_crash(facts, applier, SystemTime::now()) => Err(Outcome::Aborted(faults)),
-        };
+                    result = join => result,
+        never = kubelet::start_early(facts, &**systemd) => match never {},
+                    faults = kubelet_crash(facts, applier, SystemTime::now()) => Err(Outcome::Aborted(faults)),
+                };
         applier.host.files.remove(JOIN_CONFIG)?;
         result
     }

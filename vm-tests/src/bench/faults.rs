@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::boot::KUBELET_LINK;
+use super::arms::KUBELET_LINK;
 use super::{Samples, count_from};
 use crate::error::Doing;
 use crate::network::HOST;

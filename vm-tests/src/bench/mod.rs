@@ -1,5 +1,6 @@
-//! `vm-tests/bench`: figures, not verdicts. `docs/performance.md` has the method.
+//! `vm-tests/bench`: figures, not verdicts. `docs/design/performance.md` has the method.
 
+mod arms;
 mod boot;
 mod faults;
 mod footprint;
@@ -15,6 +16,7 @@ use crate::scenarios::Scenario;
 
 pub const ALL: &[Scenario] = &[
     Scenario::new("boot", boot::against_floor),
+    Scenario::new("boot-unsealed", boot::unsealed_against_floor),
     Scenario::new("boot-cloud-init", boot::against_script),
     Scenario::new("causes", faults::with_agent),
     Scenario::new("waits", faults::waits),
@@ -46,6 +48,24 @@ impl Samples {
     }
 }
 
+impl Samples {
+    /// For ratios: their geometric mean, with its 95% confidence interval by Student's t.
+    fn interval(&self) -> String {
+        const T: [f64; 15] =
+            [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14, 2.13];
+        let (count, logs) = (self.0.len() as f64, self.0.iter().map(|it| it.ln()));
+        let mean = logs.clone().sum::<f64>() / count;
+        let error = (logs.map(|it| (it - mean).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt();
+        let margin = T[self.0.len().saturating_sub(2).min(T.len() - 1)] * error;
+        format!(
+            "{:.2}, with 95% confidence {:.2} to {:.2}",
+            mean.exp(),
+            (mean - margin).exp(),
+            (mean + margin).exp()
+        )
+    }
+}
+
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (count, median, places) = (self.0.len(), self.median(), f.precision().unwrap_or(1));
@@ -66,4 +86,9 @@ mod tests {
         samples.add(2.0);
         assert_eq!(samples.median(), 3.0);
     }
+}
+
+#[test]
+fn the_interval_of_ratios_is_symmetric_in_their_logarithms() {
+    assert_eq!(Samples(vec![0.5, 1.0, 1.0, 2.0]).interval(), "1.00, with 95% confidence 0.41 to 2.46");
 }

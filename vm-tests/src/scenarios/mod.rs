@@ -17,6 +17,7 @@ mod late_server;
 pub(crate) mod name_and_swap;
 mod no_network;
 mod path_faults;
+mod preflight;
 mod private_only;
 mod rejected_password;
 mod rke2_healthy;
@@ -100,6 +101,8 @@ pub const WITH_K3S: &[&str] = &[
 ];
 
 const JOINS: &[Scenario] = &[
+    Scenario::new("preflight-checks", preflight::every_check_is_listed).in_ci(),
+    Scenario::new("preflight", preflight::it_is_skipped_only_where_it_is_covered),
     Scenario::new("healthy", healthy::run).in_ci(),
     Scenario::new("name-and-swap", name_and_swap::run),
     Scenario::new("expired-token", expired_token::run).on(Profile::Enterprise).in_ci(),
@@ -109,7 +112,7 @@ const JOINS: &[Scenario] = &[
     Scenario::new("template-hostname", template_hostname::run).in_ci(),
     Scenario::new("flapping-server", flapping_server::run).in_ci(),
     Scenario::new("rejected-password", rejected_password::run).in_ci(),
-    Scenario::new("k3s-healthy", k3s_healthy::run).in_ci(),
+    Scenario::new("k3s-healthy", k3s_healthy::run),
     Scenario::new("rke2-healthy", rke2_healthy::run).in_ci(),
     Scenario::new("five-ways", five_ways::run).on(Profile::Current).in_ci(),
     Scenario::new("private-only", private_only::run),

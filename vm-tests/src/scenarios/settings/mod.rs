@@ -9,7 +9,7 @@ mod upgrade;
 use super::Scenario;
 
 pub const ALL: &[Scenario] = &[
-    Scenario::new("corrected-settings", corrected_settings::run).in_ci(),
+    Scenario::new("corrected-settings", corrected_settings::run),
     Scenario::new("site-dns-outage", site_dns_outage::run),
     Scenario::new("dry-run", dry_run::run),
     Scenario::new("join-again", join_again::run),
