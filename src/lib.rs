@@ -1,4 +1,4 @@
-//! Joins a cloned VM to a Kubernetes cluster. `docs/architecture.md` explains the layout.
+//! Joins a cloned VM to a Kubernetes cluster. `docs/design/architecture.md` explains the layout.
 //!
 //! The product's interface is its commands, files and status document, not this library.
 

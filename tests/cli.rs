@@ -207,22 +207,6 @@ fn layers_apply_in_order_and_a_named_file_stands_alone() {
 }
 
 #[test]
-fn the_documented_examples_are_valid() {
-    let machine = Machine::new();
-    let texts = [include_str!("../README.md"), include_str!("../docs/configuration.md")];
-    let examples: Vec<&str> = texts
-        .iter()
-        .flat_map(|text| text.split("```yaml\n").skip(1))
-        .filter_map(|rest| rest.split("```").next())
-        .collect();
-    assert!(examples.len() >= 2);
-    for example in examples {
-        let ended = machine.run(&["config", "check", "--config", &machine.write("/example.yaml", example)]);
-        assert_eq!(ended.code, 0, "{}", ended.stderr);
-    }
-}
-
-#[test]
 fn doctor_names_unrelated_faults_together_and_skips_what_it_cannot_see() {
     let machine = Machine::new();
     machine.write("/etc/rancher/k3s/config.yaml", &format!("server: https://127.0.0.1:1\ntoken: {SECRET}\n"));

@@ -13,6 +13,12 @@ pub fn find(code: &str) -> Vec<Vec<String>> {
 }
 
 fn call(command: &str) -> Option<Vec<String>> {
+    // To these, joinagent is a namespace or a unit.
+    if ["kubectl", "systemctl", "journalctl"].iter().any(|it| command.contains(it))
+        && !command.trim_start().starts_with("joinagent")
+    {
+        return None;
+    }
     let mut words = command.split_whitespace().map(|word| word.trim_matches(['"', '\'', '\\']));
     let program = words.find_map(|word| {
         let name = word.rsplit_once("/bin/").map_or(word, |(_, name)| name);
@@ -25,6 +31,22 @@ fn help(command: &[String]) -> String {
     let (code, text) = super::ended(Command::new(&command[0]).args(&command[1..]).arg("--help"));
     assert_eq!(code, 0, "{command:?}: {text}");
     text
+}
+
+/// The help of both programs, with all their subcommands.
+pub fn all_help() -> String {
+    fn below(command: Vec<String>) -> String {
+        let text = help(&command);
+        let listed = text
+            .split_once("\nCommands:\n")
+            .map_or("", |it| it.1)
+            .lines()
+            .map_while(|line| line.split_whitespace().next());
+        let inner =
+            listed.filter(|it| *it != "help").map(|it| below([&command[..], &[it.to_owned()]].concat()));
+        String::from_iter(inner) + &text
+    }
+    PROGRAMS.iter().map(|(_, path)| below(vec![path.to_string()])).collect()
 }
 
 /// The first subcommand or flag that the program does not have.
@@ -42,7 +64,8 @@ pub fn unknown_word(call: &[String]) -> Option<&str> {
     let option_lines = text.lines().map(str::trim).filter(|line| line.starts_with('-'));
     let known: Vec<&str> =
         option_lines.flat_map(|line| line.split("  ").next().unwrap().split([' ', ','])).collect();
-    let given = call[depth..].iter().filter(|word| word.starts_with('-'));
+    let own = call[depth..].iter().take_while(|word| *word != "kubeadm");
+    let given = own.filter(|word| word.starts_with('-') && word.len() > 1);
     given.map(|word| word.split('=').next().unwrap()).find(|flag| !known.contains(flag))
 }
 

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod command_lines;
+mod manual;
 mod pages;
 
 use std::fs;
@@ -102,7 +103,7 @@ fn example(path: &str) -> PathBuf {
 #[test]
 fn each_guide_links_its_examples_and_says_what_was_tried() {
     let index = pages::links(&example("README.md"));
-    assert_eq!(guides().len(), 8);
+    assert_eq!(guides().len(), 11);
     for guide in guides() {
         assert!(index.contains(&name(&guide)), "the index lacks {guide:?}");
         assert!(read(&guide).contains("\n## What has been tried\n"), "{guide:?}");
@@ -115,19 +116,21 @@ fn each_guide_links_its_examples_and_says_what_was_tried() {
 }
 
 #[test]
-fn links_resolve() {
-    let mut broken = Vec::new();
-    for page in guides().into_iter().chain([example("README.md")]) {
-        for link in pages::links(&page) {
-            let (path, anchor) = link.split_once('#').map_or((&*link, None), |(path, it)| (path, Some(it)));
-            let target = if path.is_empty() { page.clone() } else { example(path) };
-            if !target.is_file() || anchor.is_some_and(|it| !pages::anchors(&target).contains(&it.to_owned()))
-            {
-                broken.push(format!("{}: {link}", name(&page)));
-            }
-        }
+fn each_groups_file_is_accepted_for_its_inventory() {
+    let image = Image::new();
+    image.write("/token", "a@pve!b=00000000-0000-0000-0000-000000000000", 0o600);
+    for (platform, inventory) in [
+        ("proxmox", "--proxmox 127.0.0.1 --proxmox-token-file token"),
+        ("libvirt", "--libvirt"),
+        ("hetzner", "--hetzner-token-file token"),
+    ] {
+        let mut serve = Command::new(env!("CARGO_BIN_EXE_joinagent-control"));
+        serve.env_clear().env("HCLOUD_ENDPOINT", "http://127.0.0.1:1").current_dir(image.0.path());
+        serve.args(["serve", "--data", "data"]).args(inventory.split(' ')).arg("--groups");
+        // The groups are read first, and nothing is asked before the cluster is known.
+        let (code, said) = ended(serve.arg(example(&format!("{platform}-no-secret/groups.yaml"))));
+        assert!(code == 2 && said.contains("need a cluster"), "{platform}: {said}");
     }
-    assert!(broken.is_empty(), "{broken:#?}");
 }
 
 #[test]
@@ -139,12 +142,14 @@ fn each_guides_configuration_is_valid_and_its_secrets_are_delivered() {
                 Kind::Config => image.bake(&file),
                 Kind::CloudConfig => image.deliver(&file),
                 Kind::HelmValues => assert!(yaml(&file).is_object(), "{file:?}"),
-                Kind::Hcl | Kind::Script => {}
+                Kind::Groups | Kind::Hcl | Kind::Script => {}
             }
         }
         // These leave the cluster to the clone, or to the join command.
         if [
             "images.md",
+            "hetzner-no-secret.md",
+            "libvirt-no-secret.md",
             "pod-network.md",
             "rolling-upgrade.md",
             "proxmox-kproximate.md",
@@ -155,6 +160,8 @@ fn each_guides_configuration_is_valid_and_its_secrets_are_delivered() {
             let cluster = filled("cluster: {server: 192.0.2.10, token: '<k3s-token>'}");
             image.write("/run/joinagent/config.d/cluster.yaml", &cluster, 0o600);
         }
+        // A file of the reader's own.
+        image.write("/etc/joinagent/control-ca.pem", "", 0o644);
         assert_eq!(
             image.agent(&["config", "check"]),
             (0, "the configuration is valid\n".into()),
@@ -174,9 +181,7 @@ fn config_check_passes_every_file_and_sample_in_the_docs() {
     let files = files
         .filter(|(_, kind)| matches!(kind, Kind::Config | Kind::CloudConfig))
         .map(|(file, _)| read(&file));
-    let manual =
-        fs::read_dir(example("..")).unwrap().map(|it| it.unwrap().path()).chain([example("../../README.md")]);
-    let samples = manual.filter(|it| name(it).ends_with(".md")).flat_map(|page| pages::blocks(&page, "yaml"));
+    let samples = pages::manual().into_iter().flat_map(|page| pages::blocks(&page, "yaml"));
     let (texts, image) = (Vec::from_iter(files.chain(samples)), Image::new());
     assert!(texts.len() >= 14, "only {} were found", texts.len());
     for text in texts {

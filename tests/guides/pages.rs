@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 pub enum Kind {
     Config,
     CloudConfig,
+    Groups,
     HelmValues,
     Hcl,
     Script,
@@ -31,6 +32,13 @@ fn list(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Every page, the README too.
+pub fn manual() -> Vec<PathBuf> {
+    let docs = folder().join("..");
+    let below = list(&docs).into_iter().flat_map(|it| if it.is_dir() { list(&it) } else { vec![it] });
+    below.filter(|it| name(it).ends_with(".md")).chain([docs.join("../README.md")]).collect()
+}
+
 /// A folder with no page counts too, and so fails the tests.
 pub fn guides() -> BTreeSet<PathBuf> {
     let pages = list(&folder()).into_iter().map(|path| path.with_extension("md"));
@@ -41,6 +49,7 @@ pub fn examples(guide: &Path) -> Vec<(PathBuf, Kind)> {
     let kind = |file: &Path| match file.extension().and_then(|it| it.to_str()) {
         _ if read(file).starts_with("#cloud-config\n") => Kind::CloudConfig,
         _ if name(file) == "values.yaml" => Kind::HelmValues,
+        _ if name(file) == "groups.yaml" => Kind::Groups,
         Some("yaml") => Kind::Config,
         Some("tf" | "hcl") => Kind::Hcl,
         Some("sh") => Kind::Script,
