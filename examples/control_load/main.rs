@@ -23,7 +23,8 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, conn
 const MACHINES: usize = 5000;
 const LARGE_FLEET: usize = 50_000;
 const REPORTS: usize = 20;
-const SENDERS: usize = 64;
+/// Nearly as many connections as the endpoint allows by default.
+const SENDERS: usize = 500;
 const PAGES: u32 = 50;
 const PAGE_PAUSE: Duration = Duration::from_secs(2);
 const STAGES: [&str; 10] =
