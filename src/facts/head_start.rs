@@ -1,4 +1,4 @@
-//! Programs' output that the early unit fetches while the machine boots, and hands to the daemon.
+//! Programs' output that `seal`, or the early unit while the machine boots, fetches for the daemon.
 //!
 //! Whoever makes a command's file first runs the command. The early unit keeps its file locked meanwhile.
 
@@ -12,10 +12,13 @@ use crate::changes::digest;
 use crate::host::{Files, HostError, PRIVATE};
 
 const DIR: &str = "/run/joinagent/head-start";
+/// What `seal` has fetched, until the first boot takes it.
+const SEALED: &str = "/var/lib/joinagent/head-start";
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 pub enum HeadStart {
+    Seal,
     Give,
     Take,
 }
@@ -29,6 +32,16 @@ fn options() -> OpenOptions {
     File::options().read(true).write(true).mode(PRIVATE).clone()
 }
 
+pub fn seal(files: &Files, command: &str, output: &str) -> Result<(), HostError> {
+    files.create_dir(SEALED, 0o700)?;
+    files.write(&format!("{SEALED}/{}", digest(command)), output, PRIVATE).map(drop)
+}
+
+fn take_sealed(files: &Files, command: &str) -> Option<String> {
+    let path = format!("{SEALED}/{}", digest(command));
+    files.peek(&path).filter(|_| files.remove(&path).is_ok())
+}
+
 /// Runs the command for a later `take`, unless the daemon has got there first.
 pub async fn give(
     files: &Files,
@@ -40,7 +53,10 @@ pub async fn give(
         return Ok(String::new());
     };
     let _ = file.try_lock();
-    let output = run().await?;
+    let output = match take_sealed(files, command) {
+        Some(output) => output,
+        None => run().await?,
+    };
     // As JSON, so that a part cannot pass for the whole.
     let _ = file.write_all(serde_json::json!(output).to_string().as_bytes());
     Ok(output)
@@ -48,6 +64,10 @@ pub async fn give(
 
 /// Gives an output once, so that `joinagent retry` asks the program itself.
 pub async fn take(files: &Files, command: &str) -> Option<String> {
+    take_given(files, command).await.or_else(|| take_sealed(files, command))
+}
+
+async fn take_given(files: &Files, command: &str) -> Option<String> {
     let file = options().create(true).open(place(files, command)).ok()?;
     while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
         tokio::time::sleep(POLL).await;
@@ -73,6 +93,20 @@ mod tests {
         let (_, taken) = tokio::join!(biased; give(files, "kubelet", slow), take(files, "kubelet"));
         assert_eq!(taken.as_deref(), Some("v1.34.3"));
         assert_eq!(take(files, "kubelet").await, None);
+    }
+
+    #[tokio::test]
+    async fn what_seal_has_fetched_is_given_once_whoever_asks_first() {
+        for is_early_unit_first in [true, false] {
+            let scratch = Scratch::new();
+            let files = &scratch.host.files;
+            seal(files, "containerd", "sealed").unwrap();
+            if is_early_unit_first {
+                give(files, "containerd", async || Ok("ran".into())).await.unwrap();
+            }
+            assert_eq!(take(files, "containerd").await.as_deref(), Some("sealed"));
+            assert_eq!((take(files, "containerd").await, files.list(SEALED).len()), (None, 0));
+        }
     }
 
     #[tokio::test]

@@ -18,7 +18,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -98,7 +98,6 @@ pub struct Facts {
     pub wanted_metadata: NodeMetadata,
     /// Those that the Node has been seen to take up; `None` if joinagent has given it none.
     pub confirmed_metadata: Option<NodeMetadata>,
-    began: Instant,
     overwritten: std::cell::OnceCell<Vec<String>>,
     ready_node: OnceCell<Option<(Node, Client)>>,
     pod_test: tokio::sync::Mutex<Option<pod_network::PodTestResult>>,
@@ -128,7 +127,6 @@ impl Facts {
             announce: Rc::new(drop),
             is_pod_failure_new: false.into(),
             confirmed_metadata: None,
-            began: Instant::now(),
             overwritten: Default::default(),
             ready_node: OnceCell::new(),
             pod_test: None.into(),

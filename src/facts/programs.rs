@@ -21,19 +21,16 @@ impl Facts {
             .find_map(|name| programs::find(&self.host.files, name))
     }
 
-    /// A program's stdout, which stays valid while the program and `input` are unchanged.
-    async fn stdout_of(&self, name: &str, arguments: &[&str], input: &str) -> Result<String, HostError> {
-        let ask = async |path: &str| Program::new(&self.host.files, path, arguments)?.stdout().await;
-        self.answer_of(name, &arguments.join(" "), input, ask).await
-    }
-
+    /// A program's stdout, which stays valid while the program is unchanged.
     pub async fn output_of(&self, name: &str, arguments: &[&str]) -> Result<String, HostError> {
-        self.stdout_of(name, arguments, "").await
+        let ask = async |path: &str| Program::new(&self.host.files, path, arguments)?.stdout().await;
+        self.answer_of(name, &arguments.join(" "), "", ask).await
     }
 
-    /// Valid only for this pass.
+    /// Asked anew each time.
     pub async fn current_output_of(&self, name: &str, arguments: &[&str]) -> Result<String, HostError> {
-        self.stdout_of(name, arguments, &format!("{:?}", self.began)).await
+        let path = self.program(name).ok_or_else(|| HostError::NoProgram(name.to_owned()))?;
+        Program::new(&self.host.files, &path, arguments)?.stdout().await
     }
 
     /// The latest answer to each question is kept, while the program and `input` are unchanged.
@@ -59,6 +56,10 @@ impl Facts {
             let given = match self.cache.head_start {
                 Some(HeadStart::Give) => {
                     return head_start::give(files, &basis, async || ask(&path).await).await;
+                }
+                Some(HeadStart::Seal) => {
+                    let output = ask(&path).await?;
+                    return head_start::seal(files, &basis, &output).map(|()| output);
                 }
                 Some(HeadStart::Take) => head_start::take(files, &basis).await,
                 None => None,

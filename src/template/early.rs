@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
+
 use super::{TemplateError, node_files};
 use crate::checks;
 use crate::config::{Distribution, Settings};
@@ -19,7 +21,7 @@ use crate::status::Repair;
 
 const NIC_TIMEOUT: Duration = Duration::from_secs(20);
 const NIC_POLL: Duration = Duration::from_millis(100);
-const UDEV_RECORDS: &str = "/run/udev/data";
+
 /// The boot comes first. Not the lowest priority, since the daemon may come to wait for an answer.
 const HEAD_START_NICENESS: i32 = 10;
 
@@ -61,9 +63,9 @@ pub async fn give_head_start(host: &Host) {
     let mut facts = Facts::new(host, Settings::default(), Distribution::Kubeadm);
     facts.cache = Cache::new(Some(HeadStart::Give), Default::default());
     if facts.program("kubeadm").is_some() && credentials::obstacles(&facts).is_empty() {
-        // Niceness counts only within a unit, and everything waits for udev to bring up the network.
-        wait_for_nic(|| has_set_up_nic(&host.files)).await;
-        // In the order in which a sealed template's clone needs them. The programs are then in the page cache too.
+        // Niceness counts only within a unit. Until there is an address, the boot has a use for every processor.
+        let _ = tokio::time::timeout(NIC_TIMEOUT, await_address(host)).await;
+        // In the order in which they are needed. Even where `seal` has noted a version, this loads the program.
         checks::ask_ahead(&facts).await;
         for program in ["kubeadm", "kubelet"] {
             let _ = facts.version_of(program).await;
@@ -71,23 +73,16 @@ pub async fn give_head_start(host: &Host) {
     }
 }
 
-/// udev keeps a record for each interface that it is done with. The first is the loopback.
-pub(super) fn has_set_up_nic(files: &Files) -> bool {
-    let index = |record: &String| record.strip_prefix(UDEV_RECORDS)?.strip_prefix("/n")?.parse::<u32>().ok();
-    files.list(UDEV_RECORDS).iter().filter_map(index).any(|index| index > 1)
+async fn await_address(host: &Host) -> Result<(), HostError> {
+    let mut changes = host.network.changes()?;
+    while checks::no_address(&host.network.view().await?).is_some() && changes.next().await.is_some() {}
+    Ok(())
 }
 
 /// A machine without a UUID is known by its NICs, whose driver udev may not have loaded yet.
 async fn await_identity(files: &Files) {
-    wait_for_nic(|| {
-        !machine_id::is_recorded(files) || platform::identity(files) != MachineIdentity::default()
-    })
-    .await;
-}
-
-async fn wait_for_nic(is_there: impl Fn() -> bool) {
     let arrival = async {
-        while !is_there() {
+        while machine_id::is_recorded(files) && platform::identity(files) == MachineIdentity::default() {
             tokio::time::sleep(NIC_POLL).await;
         }
     };

@@ -8,7 +8,7 @@ use super::{TemplateError, network, node_files};
 use crate::checks::CLOUD_INIT_DROP_IN;
 use crate::config::{Distribution, Settings};
 use crate::distro;
-use crate::facts::Facts;
+use crate::facts::{Cache, Facts, HeadStart};
 use crate::host::lock::{self, Lock};
 use crate::host::systemd::{UNIT_TIMEOUT, Verb};
 use crate::host::{Files, Host, HostError, PUBLIC, STATE_DIR, kernel, unit_files};
@@ -19,7 +19,6 @@ use crate::state::machine_id;
 use crate::state::saved::Saved;
 use crate::state::seal::{self as record, Seal};
 
-/// A wrapper stays the same when the program behind it changes, so its version is not noted.
 const LARGEST_WRAPPER: u64 = 1 << 20;
 
 /// `cloud-init clean --machine-id` makes each clone's boot a first boot, at which systemd applies presets.
@@ -110,6 +109,7 @@ pub async fn seal(host: &Host, force: bool) -> Result<Outcome, TemplateError> {
     for unit in node_units.iter().filter(|unit| unit_files::is_upheld(files, unit)) {
         stop(host, unit).await?;
     }
+    ask_containerd(host).await;
     machine_id::clear(files)?;
     done.push("emptied /etc/machine-id".to_owned());
     ["/etc", STATE_DIR].iter().try_for_each(|dir| files.flush(dir))?;
@@ -186,14 +186,28 @@ async fn versions(host: &Host, settings: &Settings) -> BTreeMap<String, String> 
     let mut versions = BTreeMap::new();
     if units::is_booted(host) || host.files.locate("/") == Path::new("/") {
         let facts = Facts::new(host, settings.clone(), Distribution::Kubeadm);
-        let size = |name: &str| Some(host.files.locate(&facts.program(name)?).metadata().ok()?.len());
-        for name in ["kubelet", "kubeadm"].into_iter().filter(|name| size(name) > Some(LARGEST_WRAPPER)) {
+        for name in ["kubelet", "kubeadm"].into_iter().filter(|name| is_no_wrapper(&facts, name)) {
             versions.extend(
                 facts.fingerprint_of(name).zip(facts.version_of(name).await.ok().map(|it| it.to_string())),
             );
         }
     }
     versions
+}
+
+/// Every clone would ask the same, while its boot needs the processor.
+async fn ask_containerd(host: &Host) {
+    let mut facts = Facts::new(host, Settings::default(), Distribution::Kubeadm);
+    facts.cache = Cache::new(Some(HeadStart::Seal), BTreeMap::new());
+    if units::is_booted(host) && facts.program("kubeadm").is_some() && is_no_wrapper(&facts, "containerd") {
+        crate::checks::ask_ahead(&facts).await;
+    }
+}
+
+/// A wrapper stays the same when the program behind it changes, so what it prints is not noted.
+fn is_no_wrapper(facts: &Facts, name: &str) -> bool {
+    let file = facts.program(name).and_then(|path| facts.files.locate(&path).metadata().ok());
+    file.is_some_and(|it| it.len() > LARGEST_WRAPPER)
 }
 
 /// Says whether the unit was running.

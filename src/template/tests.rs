@@ -329,15 +329,6 @@ fn a_machine_id_record_of_format_1_opens_whole() {
     assert_eq!(machine_id::other_machine_of_last_boot(files), Some(last));
 }
 
-#[test]
-fn the_head_start_waits_for_more_than_the_loopback() {
-    let scratch = Scratch::new();
-    for (record, is_set_up) in [("n1", false), ("b254:0", false), ("+pci:n2", false), ("n12", true)] {
-        scratch.write(&format!("/run/udev/data/{record}"), "");
-        assert_eq!(early::has_set_up_nic(&scratch.host.files), is_set_up, "{record}");
-    }
-}
-
 fn install_large(scratch: &Scratch, name: &str) {
     scratch.program(name, "echo >>runs; echo v1.34.3; exit");
     let path = scratch.host.files.locate(&format!("/usr/bin/{name}"));

@@ -1,6 +1,5 @@
 //! The kubelet's unit, and the settings that reach it past kubeadm.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -10,7 +9,7 @@ use crate::changes::{FileChange, Reader};
 use crate::config::overlay;
 use crate::facts::Facts;
 use crate::host::systemd::{Systemd, Verb};
-use crate::host::{FileView, PUBLIC, unit_files};
+use crate::host::{FileView, HostError, PUBLIC, unit_files};
 
 const FILE_POLL: Duration = Duration::from_millis(50);
 
@@ -37,18 +36,24 @@ pub fn words(facts: &Facts) -> Vec<String> {
     words.map(str::to_owned).collect()
 }
 
-/// Starts the kubelet as soon as kubeadm has written its last file. kubeadm first has systemd reload, which takes
-/// longer than all its other work, and then finds the kubelet running. It never returns.
-pub async fn start_early(facts: &Facts, systemd: &dyn Systemd) -> Infallible {
-    if !facts.files.exists(KUBELET_FLAGS) && facts.unit(KUBELET).await.is_ok_and(|it| !it.needs_daemon_reload)
-    {
-        while !facts.files.read(KUBELET_FLAGS).is_ok_and(|it| it.is_some_and(|text| text.ends_with('\n'))) {
-            tokio::time::sleep(FILE_POLL).await;
-        }
-        // If this fails, kubeadm's own attempt says why.
-        let _ = systemd.ask(Verb::Start, KUBELET).await;
+/// Whether kubeadm has no need of systemd. It would have it reload before it starts the kubelet, which takes as long
+/// as all its other work. Its one question is whether systemd-resolved runs, to choose a `resolvConf` if none is set.
+pub async fn can_be_started_directly(facts: &Facts) -> bool {
+    let is_resolver_settled = facts.kubelet_setting("resolvConf").await.is_some_and(|it| !it.is_null())
+        || facts.unit("systemd-resolved.service").await.is_ok_and(|it| it.is_stopped());
+    is_resolver_settled
+        && !facts.files.has_entry(KUBELET_FLAGS)
+        && facts.unit(KUBELET).await.is_ok_and(|it| !it.needs_daemon_reload)
+}
+
+/// The flags are the last file that kubeadm writes.
+pub async fn start_after_kubeadm(facts: &Facts, systemd: &dyn Systemd) -> Result<(), HostError> {
+    // The kubelet's unit waits for this, which nothing else may have asked for yet.
+    let _ = systemd.ask(Verb::Start, "network-online.target").await;
+    while !facts.files.read(KUBELET_FLAGS).is_ok_and(|it| it.is_some_and(|text| text.ends_with('\n'))) {
+        tokio::time::sleep(FILE_POLL).await;
     }
-    std::future::pending().await
+    systemd.ask(Verb::Start, KUBELET).await
 }
 
 /// What the files in `--config-dir` say.

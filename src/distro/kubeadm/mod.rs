@@ -218,15 +218,21 @@ impl Distro for Kubeadm {
         serving_certificate::provide(facts, applier).await?;
         let is_covered = preflight::is_covered(facts, &facts.version_of("kubeadm").await?).await;
         let command: &[&str] = if is_covered { &["join", "--skip-phases=preflight"] } else { &["join"] };
+        let is_offline = is_covered && kubelet::can_be_started_directly(facts).await;
         let join = async {
-            run_kubeadm(facts, applier, command, &config).await?;
+            let start = async {
+                if is_offline {
+                    kubelet::start_after_kubeadm(facts, &**systemd).await?;
+                }
+                Ok(())
+            };
+            tokio::try_join!(run_kubeadm(facts, applier, command, &config, is_offline), start)?;
             await_registration(facts).await
         };
         let result = tokio::select! {
-                    result = join => result,
-        never = kubelet::start_early(facts, &**systemd) => match never {},
-                    faults = kubelet_crash(facts, applier, SystemTime::now()) => Err(Outcome::Aborted(faults)),
-                };
+            result = join => result,
+            faults = kubelet_crash(facts, applier, SystemTime::now()) => Err(Outcome::Aborted(faults)),
+        };
         applier.host.files.remove(JOIN_CONFIG)?;
         result
     }
@@ -236,7 +242,7 @@ impl Distro for Kubeadm {
         let _uninterrupted = applier.hold_off_interruptions();
         let mut config = join_config::document(facts, &facts.version_of("kubeadm").await?).await?;
         config["discovery"] = json!({"file": {"kubeConfigPath": KUBECONFIG}});
-        let result = run_kubeadm(facts, applier, &["join", "phase", "kubelet-start"], &config).await;
+        let result = run_kubeadm(facts, applier, &["join", "phase", "kubelet-start"], &config, false).await;
         applier.remove(BOOTSTRAP_KUBECONFIG).await?;
         result?;
         Ok(applier.remove(&notes::restart(KUBELET)).await?)
@@ -283,16 +289,19 @@ async fn set_attempt_aside(facts: &Facts, applier: &Applier) -> Result<(), HostE
     Ok(())
 }
 
+/// With `is_offline`, kubeadm's calls of `systemctl` do nothing.
 async fn run_kubeadm(
     facts: &Facts,
     applier: &Applier,
     command: &[&str],
     config: &Value,
+    is_offline: bool,
 ) -> Result<(), Outcome> {
     let (files, name) = (&applier.host.files, format!("kubeadm {}", command.join(" ")));
     (facts.announce)(format!("running {name}"));
     let kubeadm = facts.program("kubeadm").unwrap_or_else(|| "kubeadm".to_owned());
     let program = Program::new(files, &kubeadm, &[command, &["--config", JOIN_CONFIG]].concat())?;
+    let program = if is_offline { program.env("SYSTEMD_OFFLINE", "1") } else { program };
     files.write(JOIN_CONFIG, config.to_string(), PRIVATE)?;
 
     // The probe reached the server directly, so a proxy in the service's environment has no part.
