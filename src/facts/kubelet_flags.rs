@@ -1,8 +1,11 @@
 //! Which file gives the kubelet a flag that it refuses.
 
-use super::Facts;
+use super::{Facts, from_lines};
 use crate::faults::Fault;
-use crate::host::unit_files;
+use crate::host::programs::Program;
+use crate::host::{FileView, unit_files};
+
+const EXTRA_ARGS: &str = "KUBELET_EXTRA_ARGS";
 
 /// Whether a line that is no comment has the flag, with its dashes or, as in `kubelet-arg`, without.
 fn passes(text: &str, flag: &str) -> bool {
@@ -10,6 +13,39 @@ fn passes(text: &str, flag: &str) -> bool {
     let mut words =
         lines.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_/.".contains(c)));
     words.any(|word| word.trim_start_matches('-') == flag)
+}
+
+/// The unit's program, and what its environment files add to its flags. `None` unless that is plain to see.
+fn extra_flags(files: &FileView, unit: &str) -> Option<(String, String)> {
+    let command = unit_files::words(files, unit, "ExecStart");
+    let paths = unit_files::words(files, unit, "EnvironmentFile");
+    let text =
+        Vec::from_iter(paths.iter().filter_map(|path| files.peek(path.trim_start_matches('-')))).join("\n");
+    let value =
+        text.lines().rev().find_map(|line| line.trim().strip_prefix(EXTRA_ARGS))?.strip_prefix('=')?;
+    let value =
+        ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value);
+    let is_plain = !value.is_empty()
+        && !value.contains(['"', '\'', '\\'])
+        && command.contains(&format!("${EXTRA_ARGS}"));
+    let program = command.into_iter().next().filter(|it| it.ends_with("/kubelet") && is_plain)?;
+    Some((program, value.to_owned()))
+}
+
+/// Asked for its version, a kubelet reads its flags and does nothing else. So it can refuse one before it has its files.
+pub async fn try_extra_flags(facts: &Facts) -> Option<Fault> {
+    let (program, flags) = extra_flags(&facts.files, &facts.layout.unit)?;
+    // Twice, since a last flag that lacks its value would swallow one.
+    let arguments =
+        Vec::from_iter(["--version"].into_iter().chain(flags.split_whitespace()).chain(["--version"]));
+    let output = Program::new(&facts.files, &program, &arguments)
+        .ok()?
+        .run()
+        .await
+        .ok()
+        .filter(|it| !it.succeeded())?;
+    let fault = from_lines(&output.last_lines, String::new()).into_iter().next()?;
+    refused(&fault).map(|flag| with_flag_remedy(facts, fault, &flag))
 }
 
 /// Names the place of `flag` in the remedy, if it is found.
@@ -76,6 +112,36 @@ mod tests {
             );
             assert!(fault.remedy.starts_with(&format!("Remove --gone from {path},")), "{fault:?}");
             assert_eq!(fault.commands.len(), commands, "{fault:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn only_flags_that_the_unit_plainly_passes_are_tried() {
+        use crate::checks::testing::*;
+        let passing = "ExecStart=/usr/bin/kubelet $KUBELET_EXTRA_ARGS";
+        for (start, text, is_refused) in [
+            (passing, "KUBELET_EXTRA_ARGS=--v=2 --gone\r\n", true),
+            (passing, "KUBELET_EXTRA_ARGS=\"--gone\"", true),
+            (passing, "KUBELET_EXTRA_ARGS=--v=2", false),
+            (passing, "# KUBELET_EXTRA_ARGS=--gone", false),
+            (passing, "KUBELET_EXTRA_ARGS=--gone\nKUBELET_EXTRA_ARGS=", false),
+            (passing, "KUBELET_EXTRA_ARGS=--label='a --gone b'", false),
+            ("ExecStart=/usr/bin/kubelet", "KUBELET_EXTRA_ARGS=--gone", false),
+        ] {
+            let scratch = Scratch::new();
+            let error = r#"E0101 12:00:00.000000 7 run.go:72] "command failed" err="failed to parse kubelet flag: unknown flag: --gone""#;
+            scratch.program("kubelet", &format!("case \"$*\" in *--gone*) echo '{error}' >&2; exit 1; esac"));
+            scratch.write(
+                "/etc/systemd/system/kubelet.service",
+                &format!("EnvironmentFile=-/etc/default/kubelet\n{start}\n"),
+            );
+            scratch.write("/etc/default/kubelet", text);
+            let fault = try_extra_flags(&scratch.facts(Kubeadm, "")).await;
+            assert_eq!(
+                fault.map(|it| it.prose().contains("/etc/default/kubelet")),
+                is_refused.then_some(true),
+                "{text}"
+            );
         }
     }
 }

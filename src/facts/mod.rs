@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 
 pub use diagnose::{connection_fault, from_lines, is_retried, unit_trouble, unreachable_advertised};
 pub use head_start::HeadStart;
-pub use kubelet_flags::with_flag_remedy;
+pub use kubelet_flags::{try_extra_flags, with_flag_remedy};
 pub use programs::parse_version;
 
 use crate::changes::Ledger;

@@ -26,7 +26,7 @@ struct Case {
     is_named: fn(&Status) -> bool,
 }
 
-const CASES: [Case; 3] = [
+const CASES: [Case; 4] = [
     Case {
         name: "token",
         has_expired_token: true,
@@ -43,6 +43,12 @@ const CASES: [Case; 3] = [
         name: "crash-loop",
         has_expired_token: false,
         spoil: "echo KUBELET_EXTRA_ARGS=--network-plugin=cni >/etc/default/kubelet",
+        is_named: |it| it.fault("kubelet-config-invalid").is_some(),
+    },
+    Case {
+        name: "bad-value",
+        has_expired_token: false,
+        spoil: "echo KUBELET_EXTRA_ARGS=--image-gc-high-threshold=200 >/etc/default/kubelet",
         is_named: |it| it.fault("kubelet-config-invalid").is_some(),
     },
 ];

@@ -1,4 +1,4 @@
-//! The template passes a flag that the kubelet no longer has. The kubelet's own error is reported.
+//! The template passes a flag that the kubelet no longer has, and then a value that it refuses. The kubelet's own error is reported.
 
 use std::time::Duration;
 
@@ -25,6 +25,13 @@ pub fn run(lab: &Lab) -> Result {
     // kubeadm alone would wait four minutes for the kubelet.
     ensure!(named.since_boot < Duration::from_secs(180), "named only {:?} after boot", named.since_boot);
     lab.note(&format!("{FAULT} was named {:.0?} after boot", named.since_boot));
+
+    // Only a kubelet that really starts finds this.
+    vm.write(FLAGS, "KUBELET_EXTRA_ARGS=--image-gc-high-threshold=200\n")?;
+    vm.run("joinagent retry")?;
+    vm.wait_for_status("the refused value", |it| {
+        it.fault(FAULT).is_some_and(|it| it.mentions("imageGCHighThresholdPercent"))
+    })?;
 
     vm.write(FLAGS, "KUBELET_EXTRA_ARGS=\n")?;
     let status = lab.wait_until_joined(&vm)?;
