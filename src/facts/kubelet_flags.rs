@@ -117,7 +117,6 @@ mod tests {
 
     #[tokio::test]
     async fn only_flags_that_the_unit_plainly_passes_are_tried() {
-        use crate::checks::testing::*;
         let passing = "ExecStart=/usr/bin/kubelet $KUBELET_EXTRA_ARGS";
         for (start, text, is_refused) in [
             (passing, "KUBELET_EXTRA_ARGS=--v=2 --gone\r\n", true),

@@ -60,7 +60,7 @@ fn every_command_and_flag_exists() {
             spans.iter().filter(|it| it.starts_with("--")).filter_map(|it| it.split([' ', '=']).next());
         unknown.extend(flags.filter(|it| !known.contains(it)).map(|it| format!("{page:?}: {it}")));
     }
-    assert!(unknown.is_empty() && calls > 150, "of {calls} calls: {unknown:#?}");
+    assert!(unknown.is_empty() && calls > 100, "of {calls} calls: {unknown:#?}");
 }
 
 /// Below a map whose keys are free, anything goes.

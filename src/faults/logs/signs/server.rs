@@ -72,7 +72,7 @@ pub const SIGNS: &[Rule<Sign>] = rules! {
     symptom(ServerNotReady).repeating() => NOT_READY and NODE_REQUEST;
     symptom(ServerNotReady) => NOT_READY and ["error execution phase"];
     symptom(ServerNotReady).repeating() => TUNNEL and NOT_READY;
-    symptom(ServerNotReady).early() => ["runtime core not ready", "apiserver not ready"];
+    symptom(ServerNotReady).early() => ["runtime core not ready", "apiserver not ready"] unless ["Failed to retrieve node info"];
     hint(ServerNotReady).early() => ["not yet ready to handle request"];
     symptom(ServerNotReady).early() => ["Error from server (ServiceUnavailable): starting", "(ServiceUnavailable): apiserver not ready",
         "failed to get CA certs: starting", "config: starting", "server is not ready: starting", "failed to validate token: starting"];
