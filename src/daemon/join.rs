@@ -37,9 +37,9 @@ impl Pass<'_> {
             if applier.is_dry() { Ok(()) } else { self.facts.distro.join(&self.facts, applier).await }
         };
         let result = tokio::select! {
-        biased;
-        (result, ()) = async { tokio::join!(biased; join, self.check_beside_join()) } => result,
-        () = self.watch_registration() => Err(Outcome::Pending),
+            biased;
+            (result, ()) = async { tokio::join!(biased; join, self.check_beside_join()) } => result,
+            () = self.watch_registration() => Err(Outcome::Pending),
         };
         self.context.status.warn(Stage::Join, "client certificate", Vec::new());
         self.hold().await;

@@ -92,8 +92,14 @@ pub fn hazards(files: &Files) -> Vec<Hazard> {
         Hazard::new(Kind::DhcpLease, format!("clones would ask for the template's address: {leases}"), SEAL)
     }));
     found.extend(sets(&files.peek(INITIATOR).unwrap_or_default(), "InitiatorName").then(|| {
-let remedy = format!("Have each clone make its own. On Debian and Ubuntu: echo GenerateName=yes > {INITIATOR}; elsewhere: rm {INITIATOR}");
-Hazard::new(Kind::IscsiName, format!("{INITIATOR} makes all clones one client of any iSCSI storage"), remedy)
-}));
+        let on_debian = format!("echo GenerateName=yes > {INITIATOR}");
+        Hazard::new(
+            Kind::IscsiName,
+            format!("{INITIATOR} makes all clones one client of any iSCSI storage"),
+            format!(
+                "Have each clone make its own. On Debian and Ubuntu: {on_debian}; elsewhere: rm {INITIATOR}"
+            ),
+        )
+    }));
     found
 }

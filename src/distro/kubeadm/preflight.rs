@@ -31,14 +31,14 @@ fn has_verified_kernel(facts: &Facts) -> Option<bool> {
 /// The runtime, swap, the port, forwarding and the cgroup controllers have stopped the join by now, if need be.
 pub async fn is_covered(facts: &Facts, kubeadm: &Version) -> bool {
     kubeadm.major == 1
-&& KNOWN.contains(&kubeadm.minor)
-// A flag would override the user's own list.
-&& facts.agent_setting("skipPhases").is_null()
-&& facts.agent_setting("caCertPath").is_null()
-&& credentials::obstacles(facts).is_empty()
-&& PROGRAMS.iter().all(|it| facts.program(it).is_some())
-&& has_verified_kernel(facts) == Some(true)
-&& facts.version_of("kubelet").await.is_ok_and(|it| it.minor == kubeadm.minor)
+        && KNOWN.contains(&kubeadm.minor)
+        // A flag would override the user's own list.
+        && facts.agent_setting("skipPhases").is_null()
+        && facts.agent_setting("caCertPath").is_null()
+        && credentials::obstacles(facts).is_empty()
+        && PROGRAMS.iter().all(|it| facts.program(it).is_some())
+        && has_verified_kernel(facts) == Some(true)
+        && facts.version_of("kubelet").await.is_ok_and(|it| it.minor == kubeadm.minor)
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::arms::{self, Limit};
-use super::{Samples, count_from};
-use crate::process::{read, write};
+use super::{Samples, count_from, keep_journal, times_of};
+use crate::process::read;
 use crate::{Lab, Result, Vm, VmSpec, wait};
 
 /// Each with a part of the last line in the journal that shows it.
@@ -118,18 +118,13 @@ fn measure(lab: &Lab, clone: VmSpec, figures: &mut Figures) -> Result<[f64; 2]> 
     let seconds = [start.elapsed().as_secs_f64(), vm.processor_seconds()?];
     lab.note(&format!("Ready after {:.1} s, and {:.1} s of the processor", seconds[0], seconds[1]));
     vm.wait_for_guest_agent()?;
-    let journal = vm.run("journalctl --boot --output short-monotonic")?;
-    write(&lab.artefacts.join(format!("{}.journal", vm.name())), &journal)?;
+    let journal = keep_journal(lab, &vm)?;
+
     for ((moment, sign), samples) in MOMENTS.iter().zip(&mut figures.moments) {
         let missing =
             || crate::Error::Setup(format!("the journal of {} does not say when {moment}", vm.name()));
-        samples.add(last_time_of(sign, &journal).ok_or_else(missing)?);
+        samples.add(times_of(sign, &journal).last().ok_or_else(missing)?);
     }
     lab.destroy(&vm)?;
     Ok(seconds)
-}
-
-fn last_time_of(sign: &str, journal: &str) -> Option<f64> {
-    let line = journal.lines().rfind(|line| line.contains(sign))?;
-    line.strip_prefix('[')?.split_once(']')?.0.trim().parse().ok()
 }

@@ -5,12 +5,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::arms::KUBELET_LINK;
-use super::{Samples, count_from};
+use super::{Samples, count_from, keep_journal, times_of};
 use crate::error::Doing;
 use crate::network::HOST;
-use crate::status::Status;
-use crate::{Lab, Result, Vm, VmSpec, ensure, wait};
+use crate::{Lab, Result, Vm, VmSpec, ensure, fail, wait};
 
+/// Marks the join's start in the journal.
+const START: &str = "the join starts";
 /// kubeadm gives up on none of the cases before this.
 const SHORTEST_WAIT: Duration = Duration::from_secs(240);
 /// Longer than the agent's five brisk minutes with three slow pauses.
@@ -23,33 +24,23 @@ struct Case {
     name: &'static str,
     has_expired_token: bool,
     spoil: &'static str,
-    is_named: fn(&Status) -> bool,
+    code: &'static str,
 }
 
 const CASES: [Case; 4] = [
-    Case {
-        name: "token",
-        has_expired_token: true,
-        spoil: "true",
-        is_named: |it| it.fault("token-rejected").is_some(),
-    },
-    Case {
-        name: "swap",
-        has_expired_token: false,
-        spoil: "swapon /swapfile",
-        is_named: |it| it.repaired("swap-enabled"),
-    },
+    Case { name: "token", has_expired_token: true, spoil: "true", code: "token-rejected" },
+    Case { name: "swap", has_expired_token: false, spoil: "swapon /swapfile", code: "swap-enabled" },
     Case {
         name: "crash-loop",
         has_expired_token: false,
         spoil: "echo KUBELET_EXTRA_ARGS=--network-plugin=cni >/etc/default/kubelet",
-        is_named: |it| it.fault("kubelet-config-invalid").is_some(),
+        code: "kubelet-config-invalid",
     },
     Case {
         name: "bad-value",
         has_expired_token: false,
         spoil: "echo KUBELET_EXTRA_ARGS=--image-gc-high-threshold=200 >/etc/default/kubelet",
-        is_named: |it| it.fault("kubelet-config-invalid").is_some(),
+        code: "kubelet-config-invalid",
     },
 ];
 
@@ -71,10 +62,15 @@ pub fn with_agent(lab: &Lab) -> Result {
         for round in 0..count_from("JOINAGENT_LAB_ROUNDS", 3) {
             let clone = VmSpec::new(&format!("{}-{round}", case.name)).named_by_smbios();
             let (vm, line) = case.stage(lab, clone)?;
-            let start = Instant::now();
-            vm.run(&format!("joinagent join {line} >/run/said 2>&1 &"))?;
-            vm.wait_for_status(case.name, case.is_named)?;
-            seconds.add(start.elapsed().as_secs_f64());
+            vm.run(&format!("echo {START} >/dev/kmsg; joinagent join {line} >/run/said 2>&1 &"))?;
+            vm.wait_for_status(case.name, |it| it.fault(case.code).is_some() || it.repaired(case.code))?;
+            // The status is polled too seldom to stop the clock by it.
+            let journal = keep_journal(lab, &vm)?;
+            let [start, named] = [START, case.code].map(|sign| times_of(sign, &journal).next());
+            let Some((start, named)) = start.zip(named).filter(|(start, named)| start < named) else {
+                fail!("the journal of {} does not show the start and then {}", vm.name(), case.code)
+            };
+            seconds.add(named - start);
             lab.destroy(&vm)?;
         }
         println!("{}: seconds until joinagent names or repairs it: {seconds}", case.name);

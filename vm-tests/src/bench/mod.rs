@@ -9,10 +9,10 @@ mod rechecks;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::Result;
-use crate::process::fresh_folder;
+use crate::process::{fresh_folder, write};
 use crate::sandbox::RUNTIME_FOLDER;
 use crate::scenarios::Scenario;
+use crate::{Lab, Result, Vm};
 
 pub const ALL: &[Scenario] = &[
     Scenario::new("boot", boot::against_floor),
@@ -27,6 +27,17 @@ pub const ALL: &[Scenario] = &[
 
 fn count_from(variable: &str, default: usize) -> usize {
     std::env::var(variable).ok().and_then(|count| count.parse().ok()).unwrap_or(default).max(1)
+}
+
+fn keep_journal(lab: &Lab, vm: &Vm) -> Result<String> {
+    let journal = vm.run("journalctl --boot --output short-monotonic")?;
+    write(&lab.artefacts.join(format!("{}.journal", vm.name())), &journal).map(|()| journal)
+}
+
+/// Seconds since the kernel's start, of each line that has `sign`.
+fn times_of(sign: &str, journal: &str) -> impl Iterator<Item = f64> {
+    let lines = journal.lines().filter(move |line| line.contains(sign));
+    lines.filter_map(|line| line.strip_prefix('[')?.split_once(']')?.0.trim().parse().ok())
 }
 
 /// A scratch root for the agent on the host. Its path is short enough for a socket's.
@@ -46,9 +57,7 @@ impl Samples {
     fn median(&self) -> f64 {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
     }
-}
 
-impl Samples {
     /// For ratios: their geometric mean, with its 95% confidence interval by Student's t.
     fn interval(&self) -> String {
         const T: [f64; 15] =
@@ -86,9 +95,9 @@ mod tests {
         samples.add(2.0);
         assert_eq!(samples.median(), 3.0);
     }
-}
 
-#[test]
-fn the_interval_of_ratios_is_symmetric_in_their_logarithms() {
-    assert_eq!(Samples(vec![0.5, 1.0, 1.0, 2.0]).interval(), "1.00, with 95% confidence 0.41 to 2.46");
+    #[test]
+    fn the_interval_of_ratios_is_symmetric_in_their_logarithms() {
+        assert_eq!(Samples(vec![0.5, 1.0, 1.0, 2.0]).interval(), "1.00, with 95% confidence 0.41 to 2.46");
+    }
 }
