@@ -13,7 +13,10 @@ use crate::{Lab, Result, ensure, wait};
 const LATE: Duration = Duration::from_secs(140);
 
 pub fn run(lab: &Lab) -> Result {
-    let server = Server::start(lab, Program::Rke2, Variant::default())?;
+    let mut server = Server::start(lab, Program::Rke2, Variant::default())?;
+    // A password outranks the node's certificate. Only with a bootstrap token is a login refused and retried.
+    let pin = server.token.split("::").next().unwrap_or_default();
+    server.token = format!("{pin}::{}", lab.cluster.token()?.value());
     let (mirror, _) = server.publish_release()?;
     let config = |flag: &str| {
         format!(
@@ -32,6 +35,11 @@ pub fn run(lab: &Lab) -> Result {
     );
     vm.run("joinagent bundle --output - | tar -xzO --wildcards '*/kubelet.log' | grep 'unknown flag'")?;
 
+    // By hand, the agent restarts with a certificate that has no Node. joinagent would remove that first.
+    vm.run("systemctl restart --no-block rke2-agent")?;
+    let logged = |line: &str| vm.run(&format!("journalctl --unit rke2-agent | grep '{line}'"));
+    wait::until("a refused login", || logged("Node authorization rejected"), |_| true)?;
+
     vm.write(CONFIG_FILE, config("v=1"))?;
     wait::until("the Node", || lab.cluster.node(vm.name()), |_| true)?;
     vm.wait_for_status("the stage ready", |it| it.stage.as_deref() == Some("ready"))?;
@@ -42,9 +50,7 @@ pub fn run(lab: &Lab) -> Result {
     vm.write(POD_NETWORK_FILE, POD_NETWORK)?;
     lab.wait_until_joined(&vm)?;
 
-    for line in ["Node authorization rejected", "Failed to get image from endpoint"] {
-        vm.run(&format!("journalctl --unit rke2-agent | grep '{line}'"))?;
-    }
+    logged("Failed to get image from endpoint")?;
     let mut others = vm.journal()?;
     others.retain(|entry| entry.fault.as_ref().is_some_and(|it| *it != fault.code && it != "hostname-drift"));
     ensure!(others.is_empty(), "harmless lines gave faults: {others:#?}");
