@@ -4,8 +4,7 @@ use super::hooks::Moment;
 use super::pass::{Attempt, Pass};
 use crate::changes::Change;
 use crate::checks;
-
-use crate::facts::credentials;
+use crate::facts::{credentials, try_extra_flags};
 use crate::faults::{Code, Stage};
 use crate::host::kernel;
 use crate::host::systemd::Verb;
@@ -87,7 +86,10 @@ impl Pass<'_> {
             self.settle_found_password(&holder).await?;
             self.place_password(&holder).await?;
         }
-        self.check(Stage::Join).await.map(|()| holder)
+        // Not sooner, since a hook may correct the flags.
+        let (refusal, checked) = tokio::join!(biased; try_extra_flags(&self.facts), self.check(Stage::Join));
+        checked?;
+        refusal.map_or(Ok(holder), |fault| Err(Outcome::Aborted(vec![fault])))
     }
 
     async fn check_beside_join(&self) {

@@ -22,7 +22,7 @@ use super::{Distro, Features, Layout, ServerFacts};
 use crate::changes::{Applier, Change, FileChange, Origin, Reader};
 use crate::config::Settings;
 use crate::config::lint::Lint;
-use crate::facts::{Facts, connection_fault, credentials, from_lines, try_extra_flags, unit_trouble};
+use crate::facts::{Facts, connection_fault, credentials, from_lines, unit_trouble};
 use crate::faults::{Code, Fault};
 use crate::host::programs::Program;
 use crate::host::systemd::{UNIT_TIMEOUT, Verb};
@@ -231,7 +231,6 @@ impl Distro for Kubeadm {
         };
         let result = tokio::select! {
             result = join => result,
-            Some(fault) = try_extra_flags(facts) => Err(Outcome::Aborted(vec![fault])),
             faults = kubelet_crash(facts, applier, SystemTime::now()) => Err(Outcome::Aborted(faults)),
         };
         applier.host.files.remove(JOIN_CONFIG)?;

@@ -17,6 +17,7 @@ pub fn run(lab: &Lab) -> Result {
     let quoted = fault.evidence.iter().any(|line| line.contains("unknown flag: --network-plugin"));
     ensure!(quoted, "the kubelet's error is not the evidence: {fault:#?}");
     ensure_eq!(lab.cluster.node_names()?, [""; 0]);
+    vm.run("! journalctl --unit joinagent | grep 'running kubeadm'")?;
 
     let journal = vm.journal()?;
     let Some(named) = journal.iter().find(|entry| entry.fault.as_deref() == Some(FAULT)) else {
