@@ -35,7 +35,8 @@ pub fn run(lab: &Lab) -> Result {
     ensure_eq!(template.status()?.state, "idle");
     ensure_eq!(lab.cluster.node_names()?, NAMES);
     lab.follow_remedy(&template, "template-unsealed")?;
-    template.run("joinagent seal --check").map(drop)
+    // This template has its token baked in on purpose.
+    template.run("joinagent seal --check --ignore token-expires").map(drop)
 }
 
 /// The template, powered off, and the machine-id that it had.
