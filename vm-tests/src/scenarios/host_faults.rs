@@ -11,7 +11,8 @@ systemctl enable --now squatter";
 const KUBEADM_IN_A_REPOSITORY: &str = "mkdir -p /srv/repository /root/package/DEBIAN /root/package/usr/bin; cd /srv/repository
 printf 'Package: kubeadm\\nVersion: 1\\nArchitecture: all\\nMaintainer: lab\\nDescription: kubeadm\\n' | tee Packages >/root/package/DEBIAN/control
 printf '#!/bin/sh\\nexec /opt/kubeadm \"$@\"\\n' >/root/package/usr/bin/kubeadm; chmod +x /root/package/usr/bin/kubeadm
-dpkg-deb --build /root/package kubeadm.deb; printf 'Filename: ./kubeadm.deb\\nSize: %s\\n' $(stat -c %s kubeadm.deb) >>Packages
+dpkg-deb --build /root/package kubeadm.deb
+printf 'Filename: ./kubeadm.deb\\nSize: %s\\nSHA256: %.64s\\n' $(stat -c %s kubeadm.deb) \"$(sha256sum kubeadm.deb)\" >>Packages
 rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/srv/repository ./' >/etc/apt/sources.list; apt-get update
 mv /usr/bin/kubeadm /opt";
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized-";
