@@ -12,6 +12,7 @@ const EVICTION_PERCENT: u64 = 10;
 /// The same for the file system of the images. Many nodes are told otherwise, so the Node has to bear this out.
 const IMAGE_EVICTION_PERCENT: u64 = 15;
 const SECTOR: u64 = 512;
+const ALLOW_GROWTH: &str = "echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/zz-grow.yaml";
 
 fn judge(dir: &str, space: Space, percent: u64) -> Option<Finding> {
     let Space { free_bytes, total_bytes, free_inodes } = space;
@@ -80,10 +81,16 @@ pub async fn observe(facts: &Facts) -> Observation {
             .evidence(format!("{disk} has {spare_mib} MiB unused behind {}", mount.source)))
         .evidence_lines(absent.map(|name| format!("to grow it takes {name}, which is not installed")));
         if absent.is_none() {
-            finding.fault = finding
-                .fault
-                .remedy("Have the partition grown")
-                .command("echo 'repairs: {disk-full: true}' > /etc/joinagent/config.d/zz-grow.yaml");
+            let is_unwritable =
+                facts.space("/etc").is_some_and(|it| it.free_bytes < MIB || it.free_inodes == Some(0));
+            finding.fault = if is_unwritable {
+                finding
+                    .fault
+                    .remedy("Free a few MiB, so that files can be written. Then have the partition grown")
+                    .see(ALLOW_GROWTH)
+            } else {
+                finding.fault.remedy("Have the partition grown").command(ALLOW_GROWTH)
+            };
         }
         let changes = vec![
             Change::Run(vec!["growpart".to_owned(), disk, number]),
@@ -121,16 +128,8 @@ mod tests {
         assert!(verdict(10, None).unwrap().contains("less than 64 MiB"));
     }
 
-    #[tokio::test]
-    async fn the_last_partition_is_grown_on_request() {
-        let mut scratch = Scratch::new();
-        scratch.host.space = |files, _| {
-            Some(Space {
-                free_bytes: if files.exists("/resized") { 1 << 30 } else { 0 },
-                total_bytes: 1 << 31,
-                free_inodes: None,
-            })
-        };
+    fn enlarged_disk() -> Scratch {
+        let scratch = Scratch::new();
         scratch.write("/proc/self/mountinfo", "1 0 254:1 / / rw - ext4 /dev/vda1 rw\n");
         for (path, value) in
             [("size", "4196352"), ("vda1/start", "2048"), ("vda1/size", "2097152"), ("vda1/partition", "1")]
@@ -140,6 +139,35 @@ mod tests {
         scratch.host.files.symlink("../../block/vda/vda1", "/sys/dev/block/254:1").unwrap();
         scratch.program("growpart", "echo \"$@\" > grown");
         scratch.program("resize2fs", "echo \"$@\" > resized");
+        scratch
+    }
+
+    #[tokio::test]
+    async fn no_command_writes_a_setting_where_there_is_no_room_for_it() {
+        for (etc_has_room, commands) in [(true, 1), (false, 0)] {
+            let mut scratch = enlarged_disk();
+            if etc_has_room {
+                scratch.write("/room", "");
+            }
+            scratch.host.space = |files, dir| {
+                let free_bytes = if dir == "/etc" && files.exists("/room") { 1 << 30 } else { 0 };
+                Some(Space { free_bytes, total_bytes: 1 << 31, free_inodes: None })
+            };
+            let fault = check("disk", &scratch.facts(K3s, "")).await.faults.remove(0);
+            assert!(fault.remedy.contains("zz-grow.yaml") && fault.commands.len() == commands, "{fault:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_last_partition_is_grown_on_request() {
+        let mut scratch = enlarged_disk();
+        scratch.host.space = |files, _| {
+            Some(Space {
+                free_bytes: if files.exists("/resized") { 1 << 30 } else { 0 },
+                total_bytes: 1 << 31,
+                free_inodes: None,
+            })
+        };
         assert_repairs("disk", Code::DiskFull, &scratch, &mut scratch.facts(K3s, "")).await;
         assert_eq!(
             (scratch.read("/grown").as_str(), scratch.read("/resized").as_str()),

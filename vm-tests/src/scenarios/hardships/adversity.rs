@@ -37,12 +37,7 @@ pub fn run(lab: &Lab) -> Result {
     tour.fault("disk-full", "", &fill, "rm /var/most /var/rest")?;
     let protect = format!("mount --bind /var /var; mount -o remount,bind,ro /var\n{}", hook("read-only"));
     tour.fault("disk-read-only", "/var", &protect, "umount --lazy /var")?;
-    tour.fault(
-        "stale-cluster-state",
-        "damaged",
-        &format!("cp {STATE} /root; truncate -s 40 {STATE}"),
-        &format!("cp /root/state.json {STATE}"),
-    )?;
+    tour.remedy("stale-cluster-state", "damaged", &format!("truncate -s 40 {STATE}"))?;
     tour.fault("clock-skew", "", "date -s '+20 years'", "date -s '-20 years'")?;
 
     for (script, evidence) in
