@@ -41,7 +41,7 @@ impl<'a> Deployed<'a> {
         // Its namespace admits only a Pod that meets the restricted standard.
         let pod = || -> Result<Value> {
             Ok(serde_json::from_str::<Value>(&kubectl("get -n joinagent pods -o json")?)?["items"][0]["spec"]
-                .take())
+                .clone())
         };
         let pod = wait::until("the Deployment's Pod", pod, Value::is_object)?;
         let container = &pod["containers"][0];

@@ -23,7 +23,7 @@ pub fn run(lab: &Lab) -> Result {
 
     clone_joins_beside(lab, &parent, "its-clone", "kubelet")?;
     for name in ["by-hand", "its-clone"] {
-        let address = lab.cluster.node(name)?.0["status"]["addresses"][0]["address"].take();
+        let address = lab.cluster.node(name)?.0["status"]["addresses"][0]["address"].clone();
         let own = BTreeSet::from_iter(address.as_str().map(str::to_owned));
         ensure_eq!(lab.cluster.addresses_of(&format!("system:node:{name}"))?, own);
     }
